@@ -1,0 +1,207 @@
+// The instructions of AMD GPUs. arch/sim.hpp and arch/sm80.hpp offer the same names.
+#pragma once
+
+#include "ckt/core/numbers.hpp"
+
+#if __clang_major__ < 19
+#error "gfx kernels need clang 19 or later (ROCm 6.4), or the ziglang package"
+#endif
+
+// Defines the entry point `name`, which runs `Kernel::run(params, lds)` in every lane.
+#define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu)                    \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),            \
+                            amdgpu_waves_per_eu(ckt::arch::waves_per_simd(threads,            \
+                                                                          blocks_per_cu))))   \
+  void name(const Kernel::Params params) {                                                    \
+    __attribute__((shared, aligned(256))) char memory[(lds_bytes) > 0 ? (lds_bytes) : 1];     \
+    Kernel::run(params, ckt::arch::Lds{memory});                                              \
+  }
+
+namespace ckt::arch {
+
+#ifdef CKT_CDNA
+inline constexpr int kWaveSize = 64;
+inline constexpr int kBufferFormat = 0x00020000;
+#else
+inline constexpr int kWaveSize = 32;
+inline constexpr int kBufferFormat = 0x31004000;
+#endif
+
+// A CDNA compute unit and an RDNA workgroup processor both have four SIMDs.
+constexpr int waves_per_simd(int threads, int blocks) {
+  return ceil_div(threads / kWaveSize * blocks, 4);
+}
+
+// Native vectors stay in consecutive registers, as the matrix instructions need.
+template <class T, int N>
+using Vector = T __attribute__((ext_vector_type(N)));
+template <int Bytes>
+using Words = Vector<uint32_t, Bytes / 4>;
+
+// Lanes and waves
+
+CKT_DEVICE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+CKT_DEVICE uint32_t block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+CKT_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / kWaveSize); }
+
+// Orders LDS accesses only, so that global loads stay in flight across it.
+CKT_DEVICE void block_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
+// Scheduling hints: they change no result
+
+enum class Unit { matrix = 0x8, global_load = 0x20, lds_load = 0x100, lds_store = 0x200 };
+
+// Successive calls lay down the order in which the instructions above them are issued.
+template <Unit kUnit, int kCount>
+CKT_DEVICE void schedule_next() {
+  if constexpr (kCount > 0) __builtin_amdgcn_sched_group_barrier(int(kUnit), kCount, 0);
+}
+
+CKT_DEVICE void schedule_fence() { __builtin_amdgcn_sched_barrier(0); }
+
+template <int kLevel>
+CKT_DEVICE void set_priority() {
+  __builtin_amdgcn_s_setprio(kLevel);
+}
+
+// Keeps a branch a branch: merged, branches that pick registers become an array in scratch.
+CKT_DEVICE void keep_branch() { asm volatile(""); }
+
+// LDS, by byte offset. All lanes of a wave make each call; offsets are aligned to the width.
+
+struct Lds {
+  char* base;
+};
+
+template <int Bytes>
+CKT_DEVICE Words<Bytes> lds_load(Lds lds, uint32_t offset) {
+  return *reinterpret_cast<const Words<Bytes>*>(lds.base + offset);
+}
+
+template <int Bytes>
+CKT_DEVICE void lds_store(Lds lds, uint32_t offset, Words<Bytes> value) {
+  *reinterpret_cast<Words<Bytes>*>(lds.base + offset) = value;
+}
+
+// Global memory. Any subset of lanes may call; pointers are aligned to the value's size.
+
+template <class T>
+CKT_DEVICE T global_load(const T* address) {
+  return *address;
+}
+
+template <class T>
+CKT_DEVICE void global_store(T* address, T value) {
+  *address = value;
+}
+
+// A range-checked window, the same in all lanes. A load at or past its end gives zeros; no load
+// may straddle the end.
+struct Buffer {
+  const void* base;
+  uint32_t bytes;
+};
+
+CKT_DEVICE __amdgpu_buffer_rsrc_t descriptor_of(Buffer buffer) {
+  return __builtin_amdgcn_make_buffer_rsrc(const_cast<void*>(buffer.base), 0, buffer.bytes,
+                                           kBufferFormat);
+}
+
+CKT_DEVICE Words<16> buffer_load(Buffer buffer, uint32_t offset) {
+  return __builtin_amdgcn_raw_buffer_load_b128(descriptor_of(buffer), offset, 0, 0);
+}
+
+#ifdef CKT_FAMILY_CDNA4
+// Lane l's 16 bytes land at wave_offset + 16 * l, some time before wait_for_async_loads returns.
+CKT_DEVICE void buffer_load_to_lds(Buffer buffer, uint32_t offset, Lds lds, uint32_t wave_offset) {
+  __builtin_amdgcn_raw_ptr_buffer_load_lds(
+      descriptor_of(buffer), (__attribute__((address_space(3))) void*)(lds.base + wave_offset), 16,
+      offset, 0, 0, 0);
+}
+
+// Waits until at most the latest kPending of this wave's loads to LDS are still in flight.
+template <int kPending>
+CKT_DEVICE void wait_for_async_loads() {
+  asm volatile("s_waitcnt vmcnt(%0)" ::"n"(kPending) : "memory");
+}
+#endif
+
+// Scalar maths
+
+CKT_DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+CKT_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+CKT_DEVICE float to_float(float value) { return value; }
+CKT_DEVICE float to_float(Half value) { return bit_cast<_Float16>(value); }
+CKT_DEVICE float to_float(BFloat16 value) { return widen(value); }
+
+template <class T>
+CKT_DEVICE T from_float(float value) {
+  if constexpr (kSameType<T, Half>) {
+    return bit_cast<Half>(static_cast<_Float16>(value));
+  } else if constexpr (kSameType<T, BFloat16>) {
+    return round_to_bfloat16(value);
+  } else {
+    return value;
+  }
+}
+
+// Matrix instructions: d = a * b + c over a whole wave
+
+#ifdef CKT_CDNA
+// The S x S x K instruction. fp32: 16x16x4 and 32x32x2. 16-bit: 16x16x16 and 32x32x8, and twice
+// those depths on CDNA4.
+template <class T, int S, int K, int kBytes = S * K / kWaveSize * sizeof(T)>
+CKT_DEVICE Vector<float, S * S / kWaveSize> mfma(Words<kBytes> a, Words<kBytes> b,
+                                                 Vector<float, S * S / kWaveSize> c) {
+#define CKT_MFMA(Operand, small, large)                                                            \
+  if constexpr (S == 16) {                                                                         \
+    return __builtin_amdgcn_mfma_f32_##small(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,  \
+                                             0);                                                   \
+  } else {                                                                                         \
+    return __builtin_amdgcn_mfma_f32_##large(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,  \
+                                             0);                                                   \
+  }
+  using Halves = Vector<_Float16, kBytes / 2>;
+  if constexpr (kSameType<T, float>) {
+    CKT_MFMA(float, 16x16x4f32, 32x32x2f32)
+  } else if constexpr (kBytes == 8 && kSameType<T, Half>) {
+    CKT_MFMA(Halves, 16x16x16f16, 32x32x8f16)
+  } else if constexpr (kBytes == 8) {
+    using Shorts = Vector<short, 4>;
+    CKT_MFMA(Shorts, 16x16x16bf16_1k, 32x32x8bf16_1k)
+#ifdef CKT_FAMILY_CDNA4
+  } else if constexpr (kSameType<T, Half>) {
+    CKT_MFMA(Halves, 16x16x32_f16, 32x32x16_f16)
+  } else {
+    using BFloats = Vector<__bf16, 8>;
+    CKT_MFMA(BFloats, 16x16x32_bf16, 32x32x16_bf16)
+#endif
+  }
+#undef CKT_MFMA
+}
+#else
+// The 16x16x16 instruction on 16-bit types. A lane holds 32 bytes on RDNA3 and 16 on RDNA4.
+template <class T, int kBytes>
+CKT_DEVICE Vector<float, 8> wmma(Words<kBytes> a, Words<kBytes> b, Vector<float, 8> c) {
+#ifdef CKT_FAMILY_RDNA3
+#define CKT_WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32
+#else
+#define CKT_WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12
+#endif
+  if constexpr (kSameType<T, Half>) {
+    using Halves = Vector<_Float16, kBytes / 2>;
+    return CKT_WMMA(f16)(bit_cast<Halves>(a), bit_cast<Halves>(b), c);
+  } else {
+    using Shorts = Vector<short, kBytes / 2>;
+    return CKT_WMMA(bf16)(bit_cast<Shorts>(a), bit_cast<Shorts>(b), c);
+  }
+#undef CKT_WMMA
+}
+#endif
+
+}  // namespace ckt::arch

@@ -1,0 +1,37 @@
+#include "ckt/host/kernel.hpp"
+
+#include "ckt/host/errors.hpp"
+
+namespace ckt {
+namespace {
+
+CodeProvider code_provider;
+thread_local const Kernel* latest_kernel = nullptr;
+
+}  // namespace
+
+Kernel::Kernel(std::string_view row_text)
+    : row(row_text),
+      name(row.text("name")),
+      op(row.text("op")),
+      arch(row.text("arch")),
+      threads(row.integer("threads")),
+      lds_bytes(row.integer("lds_bytes")) {}
+
+Kernel::Kernel(const EmbeddedKernel& embedded) : Kernel(std::string_view(embedded.row)) {
+  code = {embedded.code_begin, embedded.code_end};
+  if (embedded.resources) resources = embedded.resources;
+  cpu_function = embedded.cpu_function;
+}
+
+void set_code_provider(CodeProvider provider) { code_provider = std::move(provider); }
+
+std::string provide_code(const Kernel& kernel, CodeKind kind) {
+  if (!code_provider) throw DeviceError(join(kernel.name, " was not built in"));
+  return code_provider(kernel, kind);
+}
+
+const Kernel* last_kernel() { return latest_kernel; }
+void set_last_kernel(const Kernel* kernel) { latest_kernel = kernel; }
+
+}  // namespace ckt
