@@ -1,0 +1,125 @@
+// NVIDIA GPUs.
+#include "backends.hpp"
+#include "ckt/host/errors.hpp"
+#include "cuda_runtime.hpp"
+#include "runtime_gpu.hpp"
+
+namespace ckt::driver {
+namespace {
+
+using namespace cuda;
+
+int tensor_map_type(const TensorMapSpec& spec) {
+  switch (spec.element_bytes) {
+    case 1:
+      return kTensorMapUint8;
+    case 2:
+      return kTensorMapUint16;
+    case 4:
+      return spec.round_to_tf32 ? kTensorMapTfloat32 : kTensorMapFloat32;
+    default:
+      throw DeviceError(join("no tensor map has elements of ", spec.element_bytes, " bytes"));
+  }
+}
+
+class CudaGpu final : public RuntimeGpu {
+ public:
+  CudaGpu(DeviceInfo info, const std::shared_ptr<const CudaRuntime>& runtime, int device)
+      : RuntimeGpu(std::move(info), runtime), cuda_(*runtime), device_(device) {}
+
+  void encode_tensor_map(void* map, const TensorMapSpec& spec) override {
+    const uint64_t sizes[] = {spec.inner_size, spec.outer_size};
+    const uint32_t box[] = {spec.inner_box, spec.outer_box};
+    const uint32_t element_strides[] = {1, 1};
+    const Current current(*this);
+    cuda_.encode_tensor_map(map, tensor_map_type(spec), /*rank=*/2, const_cast<void*>(spec.data),
+                            sizes, &spec.outer_stride_bytes, box, element_strides,
+                            kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
+                            kTensorMapPromote256Bytes, kTensorMapZeroFill);
+  }
+
+ private:
+  // The context that PyTorch and the other array libraries use. Making it takes time and device
+  // memory, so listing a GPU does not. Threads that race here get the same one.
+  Context primary_context() {
+    Context context = context_.load(std::memory_order_acquire);
+    if (!context) {
+      cuda_.retain_primary_context(&context, device_);
+      context_.store(context, std::memory_order_release);
+    }
+    return context;
+  }
+
+  int enter() override {
+    const Context ours = primary_context();
+    Context current = nullptr;
+    cuda_.get_context(&current);
+    if (current == ours) return kAlreadyCurrent;
+    cuda_.push_context(ours);
+    return 0;  // The driver's stack holds the previous context.
+  }
+
+  void leave(int /*previous*/) noexcept override {
+    Context popped = nullptr;
+    cuda_.pop_context.attempt(&popped);
+  }
+
+  // The limit is 48 KiB unless a function asks for more.
+  void configure(Function function, const Kernel& kernel) override {
+    cuda_.set_function_attribute(function, kFunctionMaxDynamicSharedBytes, kernel.lds_bytes);
+  }
+
+  void enqueue(Function function, const Kernel& kernel, const Launch& launch) override {
+    void* arguments[] = {const_cast<void*>(launch.params)};
+    cuda_.launch_kernel(function, launch.blocks, 1, 1, kernel.threads, 1, 1, kernel.lds_bytes,
+                        launch.stream, arguments, /*extra=*/nullptr);
+  }
+
+  Event new_event() override {
+    Event event = nullptr;
+    cuda_.create_event(&event, kEventDefault);
+    return event;
+  }
+
+  const CudaRuntime& cuda_;
+  int device_;
+  std::atomic<Context> context_ = nullptr;
+};
+
+std::string arch_of(int major, int minor) {
+  if (major == 9 && minor == 0) return "sm_90a";
+  if (major == 8) return "sm_80";  // A cubin runs on later minor versions.
+  return join("sm_", major, minor);
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Gpu>> list_cuda_gpus(void* library) {
+  const auto runtime = std::make_shared<const CudaRuntime>(library);
+  runtime->init(/*flags=*/0);
+  int count = 0;
+  runtime->get_device_count(&count);
+
+  std::vector<std::unique_ptr<Gpu>> found;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    int device = 0;
+    runtime->get_device(&device, ordinal);
+    char name[256] = {};
+    runtime->get_device_name(name, sizeof name - 1, device);
+    const auto attribute = [&](int which) {
+      int value = 0;
+      runtime->get_attribute(&value, which, device);
+      return value;
+    };
+    DeviceInfo info{
+        .backend = Backend::cuda,
+        .index = ordinal,
+        .name = name,
+        .arch = arch_of(attribute(kAttributeCapabilityMajor), attribute(kAttributeCapabilityMinor)),
+        .compute_units = attribute(kAttributeComputeUnits)};
+    found.push_back(std::make_unique<CudaGpu>(std::move(info), runtime, device));
+  }
+  return found;
+}
+
+}  // namespace ckt::driver
