@@ -1,0 +1,167 @@
+// The names of arch/amd.hpp, which documents them, as calls into the simulator's engine.
+#pragma once
+
+#include "ckt/arch/host.hpp"
+#include "ckt/arch/sim_engine.hpp"
+
+#define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu)             \
+  extern "C" __attribute__((visibility("default"))) const ckt::sim::KernelEntry name = \
+      ckt::sim::entry_of<Kernel>(threads, lds_bytes);
+
+namespace ckt::sim {
+
+#if defined(CKT_FAMILY_CDNA2)
+inline constexpr Family kFamily = Family::cdna2;
+#elif defined(CKT_FAMILY_CDNA3)
+inline constexpr Family kFamily = Family::cdna3;
+#elif defined(CKT_FAMILY_CDNA4)
+inline constexpr Family kFamily = Family::cdna4;
+#elif defined(CKT_FAMILY_RDNA3)
+inline constexpr Family kFamily = Family::rdna3;
+#elif defined(CKT_FAMILY_RDNA4)
+inline constexpr Family kFamily = Family::rdna4;
+#else
+#error "the simulator runs AMD kernels: define one CKT_FAMILY_CDNA* or CKT_FAMILY_RDNA* macro"
+#endif
+
+__attribute__((visibility("hidden"))) inline const Engine* engine = nullptr;
+
+// A value wider than one access, or of an odd size, is moved in pieces.
+template <class T>
+inline constexpr uint32_t kAlignmentOf =
+    larger(alignof(T), smaller<size_t>(sizeof(T) & -sizeof(T), kVectorBytes));
+
+}  // namespace ckt::sim
+
+namespace ckt::arch {
+
+inline constexpr int kWaveSize = sim::wave_size_of(sim::kFamily);
+
+template <class T, int N>
+using Vector = Array<T, N>;
+template <int Bytes>
+using Words = Vector<uint32_t, Bytes / 4>;
+
+// Lanes and waves
+
+CKT_DEVICE int thread_index() { return sim::engine->thread_index(); }
+CKT_DEVICE uint32_t block_index() { return sim::engine->block_index(); }
+CKT_DEVICE int wave_index() { return thread_index() / kWaveSize; }
+
+CKT_DEVICE void block_barrier() { sim::engine->barrier(); }
+
+// Scheduling hints
+
+enum class Unit { matrix, global_load, lds_load, lds_store };
+
+template <Unit kUnit, int kCount>
+CKT_DEVICE void schedule_next() {}
+
+CKT_DEVICE void schedule_fence() {}
+
+template <int kLevel>
+CKT_DEVICE void set_priority() {}
+
+CKT_DEVICE void keep_branch() {}
+
+// LDS. The engine holds the memory, so that no access can bypass the checks.
+
+struct Lds {};
+
+template <int Bytes>
+CKT_DEVICE Words<Bytes> lds_load(Lds, uint32_t offset) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+  Words<Bytes> value;
+  sim::engine->lds_load(Bytes, offset, &value);
+  return value;
+}
+
+template <int Bytes>
+CKT_DEVICE void lds_store(Lds, uint32_t offset, Words<Bytes> value) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+  sim::engine->lds_store(Bytes, offset, &value);
+}
+
+// Global memory
+
+template <class T>
+CKT_DEVICE T global_load(const T* address) {
+  sim::engine->check_global(address, sizeof(T), sim::kAlignmentOf<T>, false);
+  return *address;
+}
+
+template <class T>
+CKT_DEVICE void global_store(T* address, T value) {
+  sim::engine->check_global(address, sizeof(T), sim::kAlignmentOf<T>, true);
+  *address = value;
+}
+
+struct Buffer {
+  const void* base;
+  uint32_t bytes;
+};
+
+CKT_DEVICE Words<16> buffer_load(Buffer buffer, uint32_t offset) {
+  Words<16> value;
+  sim::engine->buffer_load(buffer.base, buffer.bytes, offset, &value);
+  return value;
+}
+
+#ifdef CKT_FAMILY_CDNA4
+CKT_DEVICE void buffer_load_to_lds(Buffer buffer, uint32_t offset, Lds, uint32_t wave_offset) {
+  Words<16> value = buffer_load(buffer, offset);
+  sim::engine->lds_store_async(wave_offset, &value);
+}
+
+template <int kPending>
+CKT_DEVICE void wait_for_async_loads() {
+  static_assert(kPending >= 0 && kPending < 64, "the hardware's counter has six bits");
+  sim::engine->wait_for_async_loads(kPending);
+}
+#endif
+
+// Matrix instructions
+
+#if defined(CKT_FAMILY_RDNA3) || defined(CKT_FAMILY_RDNA4)
+template <class T, int kBytes>
+CKT_DEVICE Vector<float, 8> wmma(Words<kBytes> a, Words<kBytes> b, Vector<float, 8> c) {
+  static_assert(sizeof(T) == 2 && kBytes == (sim::kFamily == sim::Family::rdna3 ? 32 : 16),
+                "this target has no such instruction");
+  constexpr uint32_t kOpcode = sim::matrix_opcode(kDTypeOf<T>, 16, 16);
+  sim::engine->multiply(kOpcode, &a, &b, &c);
+  return c;
+}
+#else
+template <class T, int S, int K, int kBytes = S * K / kWaveSize * sizeof(T)>
+CKT_DEVICE Vector<float, S * S / kWaveSize> mfma(Words<kBytes> a, Words<kBytes> b,
+                                                 Vector<float, S * S / kWaveSize> c) {
+  constexpr bool kHasDoubleDepth = sim::kFamily == sim::Family::cdna4;
+  static_assert(
+      (S == 16 || S == 32) &&
+          (sizeof(T) == 4 ? kBytes == 4 : kBytes == 8 || (kBytes == 16 && kHasDoubleDepth)),
+      "this target has no such instruction");
+  constexpr uint32_t kOpcode = sim::matrix_opcode(kDTypeOf<T>, S, K);
+  sim::engine->multiply(kOpcode, &a, &b, &c);
+  return c;
+}
+#endif
+
+}  // namespace ckt::arch
+
+namespace ckt::sim {
+
+template <class Kernel>
+constexpr KernelEntry entry_of(int threads, int lds_bytes) {
+  using Params = typename Kernel::Params;
+  return {.engine_version = kEngineVersion,
+          .family = kFamily,
+          .threads = threads,
+          .lds_bytes = lds_bytes,
+          .params_bytes = sizeof(Params),
+          .engine = &engine,
+          .run_lane = [](const void* params) {
+            Kernel::run(*static_cast<const Params*>(params), arch::Lds{});
+          }};
+}
+
+}  // namespace ckt::sim

@@ -1,0 +1,23 @@
+// What the simulator offers beyond a Device. See docs/simulator.md.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace ckt {
+
+struct SimulatorCounts {
+  uint64_t bank_conflicts = 0;       // Extra LDS cycles.
+  uint64_t matrix_instructions = 0;  // One per wave, not per lane.
+  uint64_t lds_bytes = 0;            // Loaded and stored.
+  uint64_t global_bytes = 0;         // Loaded and stored.
+};
+
+// The running totals of this thread's launches.
+SimulatorCounts simulator_counts();
+
+// For huge problems over sparse mappings: this thread's launches run only these workgroups, and
+// check_work passes. Indices past a grid are skipped. An empty list restores all.
+void simulate_only(std::vector<uint32_t> blocks);
+
+}  // namespace ckt
