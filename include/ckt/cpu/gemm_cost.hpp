@@ -1,0 +1,15 @@
+// The cost model of the CPU's GEMM kernels.
+#pragma once
+
+#include <string_view>
+
+#include "ckt/core/gemm_params.hpp"
+
+namespace ckt::cpu {
+
+// A rough time for the packed or the direct path, from sizes, strides and type alone. A wider
+// instruction set is never slower. `threads` scales every kernel's time alike, so the choice of
+// kernel, and with it the result's bits, does not depend on it.
+double gemm_seconds(std::string_view isa, bool packed, const GemmParams& problem, int threads);
+
+}  // namespace ckt::cpu

@@ -1,0 +1,125 @@
+// GEMM through packed copies. A block of B stays in the level-2 cache while strips of A, each
+// packed just before its use, pass over it.
+#pragma once
+
+#include "ckt/cpu/gemm_shape.hpp"
+#include "ckt/cpu/microkernel.hpp"
+#include "ckt/cpu/pack.hpp"
+#include "ckt/cpu/schedule.hpp"
+
+namespace ckt::cpu::CKT_CPU_ISA {
+
+// Bounds the fp32 sums that a block keeps between steps of K.
+inline constexpr int64_t kMostBlockSums = 384 * 1024;
+
+// The block of B narrows no further than this to gain depth, or A would be packed too often.
+inline constexpr int64_t kLeastBlockColumns = 256;
+
+// Rows of a column-major A that are packed together, to use whole cache lines and whole vectors.
+inline constexpr int64_t kTransposedRows = 48;
+static_assert(kTransposedRows % kTileRows == 0 && kTransposedRows % kLanes == 0);
+
+// The other half of the cache is for what streams through: A, the sums and the result.
+inline int64_t words_in_block_of_b() {
+  return smaller<int64_t>(level2_cache_bytes(), 2 << 20) / 2 / sizeof(float);
+}
+
+// The words in each step of K; the steps are made even.
+inline int64_t words_per_step(int64_t n, int64_t words) {
+  const int64_t fitting = words_in_block_of_b() / smaller(n, kLeastBlockColumns);
+  const int64_t most = smaller<int64_t>(kMostWords, larger<int64_t>(fitting / 64 * 64, 128));
+  const int64_t some_words = larger<int64_t>(words, 1);
+  return round_up(ceil_div(some_words, ceil_div(some_words, most)), kWordsPerLookahead);
+}
+
+// One step of K for one strip of rows.
+struct StripProduct {
+  Region region;
+  const float* a;
+  PackedPanels b;
+  int64_t words;
+  // The strip's sums between steps, tile after tile.
+  float* kept_sums;
+  bool is_first_step;
+  bool is_last_step;
+};
+
+template <int kElementsPerWord>
+void multiply_strip(const StripProduct& strip, const Epilogue& epilogue, Lookahead& lookahead) {
+  alignas(kCacheLineBytes) float final_sums[kTileRows * kTileColumns];
+  const Region& region = strip.region;
+  for (int64_t column = 0; column < region.columns; column += kTileColumns) {
+    const Region tile = {region.row, region.column + column, region.rows,
+                         smaller<int64_t>(kTileColumns, region.columns - column)};
+    float* const kept = strip.kept_sums + column * kTileRows;
+    if (strip.is_last_step) prefetch_result(epilogue.out, tile);
+    microkernel_for<kElementsPerWord>(tile.rows, tile.stride() / kLanes)(
+        {strip.a, strip.b.at(column, 0), strip.words, strip.is_first_step ? nullptr : kept,
+         strip.is_last_step ? final_sums : kept},
+        lookahead);
+    if (strip.is_last_step) finish(epilogue, tile, final_sums);
+  }
+}
+
+template <class T>
+void multiply_packed_block(const GemmParams& problem, const Region& block) {
+  const Operand<T> a = rows_of_a<T>(problem, block);
+  const Operand<T> b = columns_of_b<T>(problem, block);
+  const int64_t step = words_per_step(problem.n, a.words());
+  const int64_t panels = ceil_div(block.columns, kTileColumns);
+  const int64_t width = panels * kTileColumns;
+  const int64_t rows_per_pack = a.runs_along_depth() ? kTileRows : kTransposedRows;
+
+  const int64_t a_size = rows_per_pack * kStripStride;
+  const int64_t b_size = panels * PackedPanels::stride_for(step);
+  const int64_t sums_size = a.words() > step ? round_up(block.rows, kTileRows) * width : 0;
+  float* const memory = scratch(Scratch::task, a_size + b_size + sums_size);
+  const PackedRows packed_a = {memory, kStripStride};
+  const PackedPanels packed_b = {memory + a_size, PackedPanels::stride_for(step)};
+  float* const kept_sums = memory + a_size + b_size;
+
+  // An empty K takes one step too, for the epilogue.
+  for (int64_t word = 0; word == 0 || word < a.words(); word += step) {
+    const int64_t words = smaller(step, a.words() - word);
+    const int64_t lookaheads = rows_per_pack / kTileRows * panels * (words / kWordsPerLookahead);
+    pack(b.part(0, block.columns, word, step), packed_b);
+    for (int64_t first = 0; first < block.rows; first += rows_per_pack) {
+      pack(a.part(first, rows_per_pack, word, step), packed_a);
+      const int64_t end = smaller(first + rows_per_pack, block.rows);
+      Lookahead lookahead;
+      if (end < block.rows && lookaheads > 0) {
+        lookahead = Lookahead(a.part(end, rows_per_pack, word, step), lookaheads);
+      }
+      for (int64_t row = first; row < end; row += kTileRows) {
+        const int64_t rows = smaller<int64_t>(kTileRows, end - row);
+        multiply_strip<kPerWord<T>>({.region = {block.row + row, block.column, rows, block.columns},
+                                     .a = packed_a.at(row - first, 0),
+                                     .b = packed_b,
+                                     .words = words,
+                                     .kept_sums = kept_sums + (sums_size > 0 ? row * width : 0),
+                                     .is_first_step = word == 0,
+                                     .is_last_step = word + step >= a.words()},
+                                    problem.epilogue, lookahead);
+      }
+    }
+  }
+}
+
+inline void gemm_packed(const GemmParams& given) {
+  const GemmParams problem = packed_path_transposes(given) ? transposed(given) : given;
+  with_type(problem.a.dtype, [&]<class T>(T) {
+    constexpr int64_t kMostColumns = 1024;
+    const int64_t step = words_per_step(problem.n, ceil_div(problem.k, kPerWord<T>));
+    const int64_t fitting = larger<int64_t>(words_in_block_of_b() / step, kTileColumns);
+    const int64_t columns =
+        smaller(smaller(fitting, kMostColumns), round_up(problem.n, kTileColumns));
+    const int64_t a_cost = problem.a.column_stride == 1 ? kLanes / 2 : 2 * kLanes;
+    run_blocks(problem,
+               {.rows = {.tile = kTileRows, .most = kMostBlockSums / columns, .fetch_cost = a_cost},
+                .columns = {.tile = kTileColumns, .most = columns, .fetch_cost = 2 * kLanes},
+                .least_slice_depth = 4096},
+               multiply_packed_block<T>);
+  });
+}
+
+}  // namespace ckt::cpu::CKT_CPU_ISA

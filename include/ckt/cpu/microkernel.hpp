@@ -1,0 +1,103 @@
+// Multiplies a strip of packed A by a panel of packed B, in registers.
+#pragma once
+
+#include "ckt/cpu/lookahead.hpp"
+#include "ckt/cpu/words.hpp"
+
+namespace ckt::cpu::CKT_CPU_ISA {
+
+// The most words of depth that one call takes.
+inline constexpr int kMostWords = 512;
+
+// Packed A's stride is a constant so that one register addresses every row. The extra cache line
+// puts the rows in different cache sets.
+inline constexpr int kStripStride = kMostWords + kCacheLineFloats;
+
+inline constexpr int kWordsPerLookahead = 16;
+
+// sums = a * b + earlier. Both tiles are row-major, with rows as wide as the kernel's vectors;
+// `earlier` may be null or the same as `sums`.
+struct TileProduct {
+  const float* a;
+  const float* b;
+  int64_t words;
+  const float* earlier;
+  float* sums;
+};
+
+template <int kElementsPerWord, int kRows, int kVectors>
+CKT_INLINE void multiply_word(const float* a, const float* b, Vector (&sums)[kRows][kVectors]) {
+  Vector columns[kVectors];
+  CKT_CPU_UNROLL
+  for (int j = 0; j < kVectors; ++j) columns[j] = load(b + j * kLanes);
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    const Vector row = broadcast_word(a + i * kStripStride);
+    CKT_CPU_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = multiply_add_words<kElementsPerWord>(row, columns[j], sums[i][j]);
+    }
+  }
+}
+
+template <int kElementsPerWord, int kRows, int kVectors>
+void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
+  const float* a = product.a;
+  const float* b = product.b;
+  const float* const end = a + product.words;
+  Lookahead lookahead = shared_lookahead;
+  Vector sums[kRows][kVectors];
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    CKT_CPU_UNROLL
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = Vector{};
+  }
+  const float* const earlier = product.earlier;
+  const float* next_earlier = earlier;
+  const float* const earlier_end = earlier ? earlier + kRows * kVectors * kLanes : nullptr;
+
+  while (end - a >= kWordsPerLookahead) {
+    lookahead.advance();
+    if (next_earlier < earlier_end) {
+      __builtin_prefetch(next_earlier, 0, 2);
+      __builtin_prefetch(next_earlier + kCacheLineFloats, 0, 2);
+      next_earlier += 2 * kCacheLineFloats;
+    }
+#pragma GCC unroll 2
+    for (int word = 0; word < kWordsPerLookahead; ++word, ++a, b += kTileColumns) {
+      multiply_word<kElementsPerWord>(a, b, sums);
+    }
+  }
+#pragma GCC unroll 1
+  for (; a != end; ++a, b += kTileColumns) multiply_word<kElementsPerWord>(a, b, sums);
+  shared_lookahead = lookahead;
+
+  float* const target = product.sums;
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    CKT_CPU_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      const int offset = (i * kVectors + j) * kLanes;
+      store(target + offset, earlier ? sums[i][j] + load(earlier + offset) : sums[i][j]);
+    }
+  }
+}
+
+using Microkernel = void (*)(const TileProduct&, Lookahead&);
+
+template <int kElementsPerWord, int... kShape>
+CKT_INLINE Microkernel microkernel_of_shape(int64_t shape, std::integer_sequence<int, kShape...>) {
+  static constexpr Microkernel kKernels[] = {
+      microkernel<kElementsPerWord, kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
+  return kKernels[shape];
+}
+
+// Tiles at the edges have kernels of their own size, so that no time goes on padding.
+template <int kElementsPerWord>
+CKT_INLINE Microkernel microkernel_for(int64_t rows, int64_t vectors) {
+  return microkernel_of_shape<kElementsPerWord>(
+      (rows - 1) * kTileVectors + vectors - 1,
+      std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+}
+
+}  // namespace ckt::cpu::CKT_CPU_ISA

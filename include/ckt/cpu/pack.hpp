@@ -1,0 +1,138 @@
+// Copies operands into the microkernel's layouts. Strides, types and edges end here.
+#pragma once
+
+#include "ckt/cpu/words.hpp"
+
+namespace ckt::cpu::CKT_CPU_ISA {
+
+// The layout of A: each line's words in order, padded with zeros to whole vectors.
+struct PackedRows {
+  static constexpr bool kVectorsRunAlongDepth = true;
+  float* data;
+  int64_t stride;
+
+  CKT_INLINE float* at(int64_t line, int64_t word) const { return data + line * stride + word; }
+};
+
+// The layout of B: panels of kTileColumns lines, word by word, padded with zero lines to whole
+// vectors.
+struct PackedPanels {
+  static constexpr bool kVectorsRunAlongDepth = false;
+  float* data;
+  int64_t stride;
+
+  // The extra cache line keeps the panels from competing for the same cache sets.
+  CKT_INLINE static int64_t stride_for(int64_t words) {
+    return words * kTileColumns + kCacheLineFloats;
+  }
+
+  CKT_INLINE float* at(uint64_t line, int64_t word) const {
+    return data + line / kTileColumns * stride + word * kTileColumns + line % kTileColumns;
+  }
+};
+
+// An operand seen as runs of words, in the direction in which its memory is best read.
+template <class T, bool kAlongDepth>
+struct Runs {
+  static constexpr int kElementsPerStep = kAlongDepth ? kPerWord<T> : 1;
+  Operand<T> operand;
+
+  CKT_INLINE int64_t count() const { return kAlongDepth ? operand.lines : operand.words(); }
+  CKT_INLINE int64_t length() const { return kAlongDepth ? operand.words() : operand.lines; }
+  CKT_INLINE int64_t stride() const {
+    return kAlongDepth ? operand.line_stride : operand.depth_stride * kPerWord<T>;
+  }
+
+  // The first dense_length() words of the first dense_count() runs need no checks.
+  CKT_INLINE int64_t dense_count() const {
+    return kAlongDepth ? operand.lines : operand.depth / kPerWord<T>;
+  }
+  CKT_INLINE int64_t dense_length() const {
+    if ((kAlongDepth ? operand.depth_stride : operand.line_stride) != 1) return 0;
+    return (kAlongDepth ? operand.depth / kPerWord<T> : operand.lines) / kLanes * kLanes;
+  }
+
+  CKT_INLINE const T* at(int64_t run, int64_t step) const {
+    return operand.data + run * stride() + step * kElementsPerStep;
+  }
+  CKT_INLINE Vector dense(const T* source) const {
+    return kAlongDepth ? operand.dense_along(source) : operand.dense_across(source);
+  }
+  CKT_INLINE Vector checked(int64_t run, int64_t step) const {
+    return kAlongDepth ? operand.along(run, step) : operand.across(step, run);
+  }
+
+  // Runs are too short for the hardware's prefetcher to get going.
+  CKT_INLINE void prefetch_later_run(const T* source) const {
+    constexpr int kRunsAhead = larger(kLanes, 8);
+    const T* later = source + kRunsAhead * stride();
+    __builtin_prefetch(later, 0, 2);
+    if (!kAlongDepth && kPerWord<T> == 2) __builtin_prefetch(later + operand.depth_stride, 0, 2);
+  }
+
+  template <class Layout>
+  CKT_INLINE static float* place(const Layout& layout, int64_t run, int64_t step) {
+    return kAlongDepth ? layout.at(run, step) : layout.at(step, run);
+  }
+};
+
+template <class Source, class Layout>
+void copy_runs(const Source source, const Layout layout) {
+  for (int64_t run = 0; run < source.count(); ++run) {
+    const int64_t dense_length = run < source.dense_count() ? source.dense_length() : 0;
+    int64_t step = 0;
+    for (; step < dense_length; step += kLanes) {
+      // A's rows are fetched ahead by the microkernel.
+      if (!Layout::kVectorsRunAlongDepth) source.prefetch_later_run(source.at(run, step));
+      store(source.place(layout, run, step), source.dense(source.at(run, step)));
+    }
+    for (; step < source.length(); step += kLanes) {
+      store(source.place(layout, run, step), source.checked(run, step));
+    }
+  }
+}
+
+template <class Source, class Layout>
+void transpose_runs(const Source source, const Layout layout) {
+  const int64_t target_stride = source.place(layout, 0, 1) - source.place(layout, 0, 0);
+  for (int64_t run = 0; run < source.count(); run += kLanes) {
+    const int64_t dense_length = run + kLanes <= source.dense_count() ? source.dense_length() : 0;
+    int64_t step = 0;
+    for (; step < dense_length; step += kLanes) {
+      Vector block[kLanes];
+      const auto* from = source.at(run, step);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kLanes; ++i, from += source.stride()) {
+        source.prefetch_later_run(from);
+        block[i] = source.dense(from);
+      }
+      transpose(block);
+      float* target = source.place(layout, run, step);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kLanes; ++i) store(target + i * target_stride, block[i]);
+    }
+    for (; step < source.length(); step += kLanes) {
+      Vector block[kLanes];
+#pragma GCC unroll 1
+      for (int i = 0; i < kLanes; ++i) {
+        block[i] = run + i < source.count() ? source.checked(run + i, step) : Vector{};
+      }
+      transpose(block);
+      float* target = source.place(layout, run, step);
+      const int64_t steps = smaller<int64_t>(kLanes, source.length() - step);
+      for (int i = 0; i < steps; ++i) store(target + i * target_stride, block[i]);
+    }
+  }
+}
+
+template <class T, class Layout>
+void pack(const Operand<T>& operand, const Layout& layout) {
+  constexpr bool kSameWay = Layout::kVectorsRunAlongDepth;
+  if (operand.runs_along_depth() == kSameWay) {
+    copy_runs(Runs<T, kSameWay>{operand}, layout);
+  } else {
+    transpose_runs(Runs<T, !kSameWay>{operand}, layout);
+  }
+}
+
+}  // namespace ckt::cpu::CKT_CPU_ISA

@@ -1,0 +1,26 @@
+// What the CPU kernels need to know of the machine. Compiled once, with plain flags.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace ckt::cpu {
+
+// Whether the processor and the operating system can run this instruction set's kernels.
+bool supports(std::string_view isa);
+
+// CK_TILE_NUM_THREADS, else OMP_NUM_THREADS, else the cores that affinity and cgroup quota allow.
+// Read once in each process. Throws std::invalid_argument if CK_TILE_NUM_THREADS is malformed.
+int thread_count();
+
+// One hardware thread's share of its level-2 cache.
+int64_t level2_cache_bytes();
+
+// A thread has two scratch buffers: one for the task it runs, one for a call that it makes.
+enum class Scratch { task, call };
+
+// At least `count` floats, aligned to a cache line and valid until this thread next asks for the
+// same buffer. Throws std::bad_alloc.
+float* scratch(Scratch buffer, int64_t count);
+
+}  // namespace ckt::cpu

@@ -1,0 +1,218 @@
+// A register of floats, with loads and stores that convert. Every CPU intrinsic is here.
+#pragma once
+
+#include <utility>
+
+#include "ckt/arch/host.hpp"
+#include "ckt/cpu/isa.hpp"
+
+#if defined(CKT_CPU_AVX512) || defined(CKT_CPU_AVX2)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace ckt::cpu::CKT_CPU_ISA {
+
+using Vector = float __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+using NarrowBits = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+// Calls action(T{}) with the element type that dtype names.
+template <class Action>
+CKT_INLINE void with_type(DType dtype, const Action& action) {
+  if (dtype == DType::fp32) return action(float{});
+  if (dtype == DType::bf16) return action(BFloat16{});
+  return action(Half{});
+}
+
+template <class Value>
+CKT_INLINE Value read_bytes(const void* source) {
+  Value value;
+  __builtin_memcpy(&value, source, sizeof(value));
+  return value;
+}
+
+template <class Value>
+CKT_INLINE void write_bytes(void* target, Value value) {
+  __builtin_memcpy(target, &value, sizeof(value));
+}
+
+// Subtracting zero changes no value, so only the broadcast is left.
+CKT_INLINE Vector broadcast(float value) { return value - Vector{}; }
+
+// The AVX-512 forms are zero-masked because GCC 12 warns of the others' undefined operand.
+#if defined(CKT_CPU_AVX512)
+inline constexpr __mmask16 kAllLanes = 0xffff;
+
+CKT_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+  return _mm512_fmadd_ps(a, b, sum);
+}
+CKT_INLINE Bits zero_extend(NarrowBits bits) {
+  return Bits(_mm512_maskz_cvtepu16_epi32(kAllLanes, __m256i(bits)));
+}
+CKT_INLINE Vector from_halves(NarrowBits bits) {
+  return _mm512_maskz_cvtph_ps(kAllLanes, __m256i(bits));
+}
+CKT_INLINE NarrowBits to_halves(Vector values) {
+  return NarrowBits(_mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif defined(CKT_CPU_AVX2)
+CKT_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+  return _mm256_fmadd_ps(a, b, sum);
+}
+CKT_INLINE Bits zero_extend(NarrowBits bits) { return Bits(_mm256_cvtepu16_epi32(__m128i(bits))); }
+CKT_INLINE Vector from_halves(NarrowBits bits) { return _mm256_cvtph_ps(__m128i(bits)); }
+CKT_INLINE NarrowBits to_halves(Vector values) {
+  return NarrowBits(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif defined(__aarch64__)
+CKT_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) { return vfmaq_f32(sum, a, b); }
+CKT_INLINE Bits zero_extend(NarrowBits bits) { return vmovl_u16(bits); }
+CKT_INLINE Vector from_halves(NarrowBits bits) { return vcvt_f32_f16(vreinterpret_f16_u16(bits)); }
+CKT_INLINE NarrowBits to_halves(Vector values) {
+  return vreinterpret_u16_f16(vcvt_f16_f32(values));
+}
+#else
+CKT_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) { return a * b + sum; }
+CKT_INLINE Bits zero_extend(NarrowBits bits) { return __builtin_convertvector(bits, Bits); }
+inline Vector from_halves(NarrowBits bits) {
+  Vector values = {};
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = widen(Half{bits[lane]});
+  return values;
+}
+inline NarrowBits to_halves(Vector values) {
+  NarrowBits bits = {};
+  for (int lane = 0; lane < kLanes; ++lane) bits[lane] = round_to_half(values[lane]).bits;
+  return bits;
+}
+#endif
+
+#if defined(CKT_CPU_AVX512_BF16)
+// Each lane of a and of b holds two bf16 numbers; both products are added to its sum.
+CKT_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
+  return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
+}
+#endif
+
+// By hand, as x86's instruction flushes subnormals.
+CKT_INLINE NarrowBits to_bfloat16s(Vector values) {
+  const Bits bits = Bits(values);
+  const Bits rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
+  return __builtin_convertvector((values != values ? bits | 0x400000u : rounded) >> 16, NarrowBits);
+}
+
+CKT_INLINE Vector load(const float* source) { return read_bytes<Vector>(source); }
+CKT_INLINE Vector load(const Half* source) { return from_halves(read_bytes<NarrowBits>(source)); }
+CKT_INLINE Vector load(const BFloat16* source) {
+  return Vector(zero_extend(read_bytes<NarrowBits>(source)) << 16);
+}
+
+// Stored as floats, not bytes, so that the compiler knows that no index or pointer has changed.
+CKT_INLINE void store(float* target, Vector values) {
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+  *reinterpret_cast<Unaligned*>(target) = values;
+}
+CKT_INLINE void store(Half* target, Vector values) { write_bytes(target, to_halves(values)); }
+CKT_INLINE void store(BFloat16* target, Vector values) {
+  write_bytes(target, to_bfloat16s(values));
+}
+
+// Copies `count` elements, of which there are at most kCapacity, and touches no others.
+template <int kCapacity, class T>
+CKT_INLINE void copy_few(T* target, int64_t target_stride, const T* source, int64_t source_stride,
+                         int64_t count) {
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kCapacity; ++i) {
+    if (i >= count) break;
+    target[i * target_stride] = source[i * source_stride];
+  }
+}
+
+// For edges and odd strides: reads the first min(count, kLanes) elements; other lanes are zero.
+template <class T>
+__attribute__((noinline)) Vector gather(const T* source, int64_t stride, int64_t count) {
+  T elements[kLanes] = {};
+  copy_few<kLanes>(elements, 1, source, stride, count);
+  return load(elements);
+}
+
+template <class T>
+__attribute__((noinline)) void scatter(T* target, int64_t stride, int64_t count, Vector values) {
+  T elements[kLanes];
+  store(elements, values);
+  copy_few<kLanes>(target, stride, elements, 1, count);
+}
+
+// Any stride and any positive count. With stride zero, lanes past the count are not cleared.
+template <class T>
+CKT_INLINE Vector load(const T* source, int64_t stride, int64_t count) {
+  if (stride == 1 && count >= kLanes) return load(source);
+  if (stride == 0) return broadcast(arch::to_float(*source));
+  return gather(source, stride, count);
+}
+
+template <class T>
+CKT_INLINE void store(T* target, int64_t stride, int64_t count, Vector values) {
+  if (stride == 1 && count >= kLanes) return store(target, values);
+  scatter(target, stride, count, values);
+}
+
+// Within each group of kGroup lanes, interleaves runs of kRun lanes from one half (0 or 1) of a's
+// group with those from the same half of b's.
+template <int kRun, int kGroup, int kHalf, int... kLane>
+CKT_INLINE Vector interleave(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(
+      a, b,
+      (kLane / kRun % 2 * kLanes + kLane / kGroup * kGroup + kHalf * kGroup / 2 +
+       kLane % kGroup / (2 * kRun) * kRun + kLane % kRun)...);
+}
+
+template <int kRun, int kGroup>
+CKT_INLINE void interleave(Vector& a, Vector& b) {
+  constexpr std::make_integer_sequence<int, kLanes> kEveryLane;
+  const Vector low = interleave<kRun, kGroup, 0>(a, b, kEveryLane);
+  b = interleave<kRun, kGroup, 1>(a, b, kEveryLane);
+  a = low;
+}
+
+template <int kDistance>
+CKT_INLINE void exchange_blocks(Vector (&rows)[kLanes]) {
+  if constexpr (kDistance < kLanes) {
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if ((i & kDistance) == 0) interleave<kDistance, 2 * kDistance>(rows[i], rows[i | kDistance]);
+    }
+    exchange_blocks<2 * kDistance>(rows);
+  }
+}
+
+// 4 x 4 blocks first, as shuffles within 128 bits are the cheap ones.
+CKT_INLINE void transpose(Vector (&rows)[kLanes]) {
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kLanes; i += 4) {
+    interleave<1, 4>(rows[i], rows[i + 2]);
+    interleave<1, 4>(rows[i + 1], rows[i + 3]);
+    interleave<1, 4>(rows[i], rows[i + 1]);
+    interleave<1, 4>(rows[i + 2], rows[i + 3]);
+  }
+  exchange_blocks<4>(rows);
+}
+
+using Quad = float __attribute__((vector_size(16)));
+
+// The sum of each vector's lanes.
+CKT_INLINE Quad sum_lanes(Vector a, Vector b, Vector c, Vector d) {
+  interleave<1, 4>(a, c);
+  interleave<1, 4>(b, d);
+  a += c;
+  b += d;
+  interleave<1, 4>(a, b);
+  a += b;
+  Quad quads[kLanes / 4];
+  write_bytes(quads, a);
+  for (int i = 1; i < kLanes / 4; ++i) quads[0] += quads[i];
+  return quads[0];
+}
+
+}  // namespace ckt::cpu::CKT_CPU_ISA

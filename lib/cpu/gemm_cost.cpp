@@ -1,0 +1,91 @@
+#include "ckt/cpu/gemm_cost.hpp"
+
+#include <algorithm>
+
+#include "ckt/cpu/gemm_shape.hpp"
+
+namespace ckt::cpu {
+namespace {
+
+// Costs are in cycles of a core that issues two vector multiply-adds in each.
+constexpr double kCyclesPerSecond = 3.5e9;
+constexpr double kMemoryBytesPerCycle = 8;
+constexpr double kLeastProductsOfThread = 2.5e5;
+
+// A problem as a path takes it, perhaps transposed.
+struct Shape {
+  double m, n, words;
+  double lanes, word_bytes;
+  MatrixRef a, b;
+  bool is_result_dense;
+
+  double vectors_of(double count) const {
+    return static_cast<double>(static_cast<int64_t>((count + lanes - 1) / lanes));
+  }
+  double memory_cycles() const { return (m + n) * words * word_bytes / kMemoryBytesPerCycle; }
+  double result_cycles() const { return m * (4 * vectors_of(n) + (is_result_dense ? 0 : n)); }
+
+  // To copy one word, given the strides along and across the vectors that are written.
+  double packing_cycles(int64_t along, int64_t across) const {
+    return along == 1 ? 1.5 / lanes : (across == 1 ? 3.5 / lanes : 2);
+  }
+};
+
+Shape shape_of(const GemmParams& problem, bool transposes, int lanes, int elements_per_word) {
+  const MatrixRef& out = problem.epilogue.out;
+  return {.m = static_cast<double>(transposes ? problem.n : problem.m),
+          .n = static_cast<double>(transposes ? problem.m : problem.n),
+          .words = static_cast<double>(problem.k) / elements_per_word,
+          .lanes = static_cast<double>(lanes),
+          .word_bytes = static_cast<double>(size_of(problem.a.dtype) * elements_per_word),
+          .a = transposes ? transposed(problem.b) : problem.a,
+          .b = transposes ? transposed(problem.a) : problem.b,
+          .is_result_dense = (transposes ? out.row_stride : out.column_stride) == 1};
+}
+
+double packed_cycles(const Shape& shape) {
+  // With one vector of columns, or few rows, loads and latency hold the microkernel back.
+  const double products = std::max(shape.m, 4.0) * std::max(shape.vectors_of(shape.n), 1.4) / 2;
+  const double packing = shape.m * shape.packing_cycles(shape.a.column_stride, shape.a.row_stride) +
+                         shape.n * shape.packing_cycles(shape.b.column_stride, shape.b.row_stride);
+  return 500 + (products + packing) * shape.words + shape.memory_cycles() + shape.result_cycles();
+}
+
+double direct_cycles(const Shape& shape, DirectForm form) {
+  const double products = form == DirectForm::dot_products
+                              ? shape.n * (0.7 * shape.vectors_of(shape.words) + 3)
+                              : shape.words * (0.8 * shape.vectors_of(shape.n) + 2);
+  return 400 + shape.m * products + shape.memory_cycles() + shape.result_cycles();
+}
+
+double cycles(const GemmParams& problem, bool packed, int lanes, int elements_per_word) {
+  if (!packed) {
+    const Shape shape =
+        shape_of(problem, direct_path_transposes(problem), lanes, elements_per_word);
+    const DirectForm form = direct_form(shape.b, std::max(problem.m, problem.n), problem.k);
+    if (form != DirectForm::none) return direct_cycles(shape, form);
+  }
+  // A direct call that is handed to the packed path ranks just behind it.
+  return (packed ? 1 : 1.001) * packed_cycles(shape_of(problem, packed_path_transposes(problem),
+                                                       lanes, elements_per_word));
+}
+
+}  // namespace
+
+double gemm_seconds(std::string_view isa, bool packed, const GemmParams& problem, int threads) {
+  // Each set is charged at least what the next wider one is: narrow vectors pad less, and would
+  // otherwise win tiny problems on paper.
+  double total = cycles(problem, packed, 16, problem.a.dtype == DType::bf16 ? 2 : 1);
+  if (isa != "avx512_bf16") {
+    const int own_lanes = isa == "avx512" ? 16 : (isa == "avx2" ? 8 : 4);
+    for (int lanes = 16; lanes >= own_lanes; lanes /= 2) {
+      total = std::max(1.01 * total, cycles(problem, packed, lanes, 1));
+    }
+  }
+  const double products = static_cast<double>(problem.m + 4) * (problem.n + 4) * problem.k;
+  const double busy_threads =
+      std::max(1.0, std::min<double>(threads, products / kLeastProductsOfThread));
+  return total / kCyclesPerSecond / busy_threads;
+}
+
+}  // namespace ckt::cpu
