@@ -40,3 +40,5 @@ set_target_properties(cuda_stand_in PROPERTIES
 ckt_add_gpu_test(gpu_cuda CK_TILE_HIP_LIBRARY=$<TARGET_FILE:hip_stand_in>)
 add_dependencies(gpu_cuda hip_stand_in)
 target_link_libraries(gpu_cuda PRIVATE cuda_stand_in)
+# An RPATH, unlike a RUNPATH, comes before a real driver on LD_LIBRARY_PATH.
+target_link_options(gpu_cuda PRIVATE LINKER:--disable-new-dtags)
