@@ -17,7 +17,7 @@ namespace ckt {
 namespace sim {
 namespace {
 
-// Either takes a few seconds.
+// Work of either size takes seconds.
 constexpr int kLog2MaxFlops = 32;
 constexpr int kLog2MaxBytes = 28;
 

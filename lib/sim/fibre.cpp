@@ -26,7 +26,9 @@ ckt_switch_stack:
   .irp register, r15, r14, r13, r12, rbx, rbp
   pop %\register
   .endr
-  ret
+  # A return would be predicted from the lane just left, which is a call further on.
+  pop %rax
+  jmp *%rax
 )"
 #else
     R"(
