@@ -23,11 +23,15 @@ struct Shape {
     return static_cast<double>(static_cast<int64_t>((count + lanes - 1) / lanes));
   }
   double memory_cycles() const { return (m + n) * words * word_bytes / kMemoryBytesPerCycle; }
-  double result_cycles() const { return m * (4 * vectors_of(n) + (is_result_dense ? 0 : n)); }
+  // A vector that is part empty takes a call and a loop to read or write.
+  double ragged_cycles(double count) const { return vectors_of(count) * lanes == count ? 0 : 15; }
+  double result_cycles() const {
+    return m * (3 * vectors_of(n) + (is_result_dense ? ragged_cycles(n) : 1.5 * n));
+  }
 
   // To copy one word, given the strides along and across the vectors that are written.
   double packing_cycles(int64_t along, int64_t across) const {
-    return along == 1 ? 1.5 / lanes : (across == 1 ? 3.5 / lanes : 2);
+    return along == 1 ? 2 / lanes : (across == 1 ? 4 / lanes : 2);
   }
 };
 
@@ -45,17 +49,28 @@ Shape shape_of(const GemmParams& problem, bool transposes, int lanes, int elemen
 
 double packed_cycles(const Shape& shape) {
   // With one vector of columns, or few rows, loads and latency hold the microkernel back.
-  const double products = std::max(shape.m, 4.0) * std::max(shape.vectors_of(shape.n), 1.4) / 2;
+  const double products = std::max(shape.m, 5.0) * std::max(shape.vectors_of(shape.n), 1.4) / 2;
   const double packing = shape.m * shape.packing_cycles(shape.a.column_stride, shape.a.row_stride) +
                          shape.n * shape.packing_cycles(shape.b.column_stride, shape.b.row_stride);
-  return 500 + (products + packing) * shape.words + shape.memory_cycles() + shape.result_cycles();
+  const double edges =
+      shape.m * (8 + shape.ragged_cycles(shape.words) + 3 * shape.vectors_of(shape.n)) +
+      shape.words * (4 + shape.ragged_cycles(shape.n));
+  return 550 + (products + packing) * shape.words + edges + shape.memory_cycles() +
+         shape.result_cycles();
 }
 
 double direct_cycles(const Shape& shape, DirectForm form) {
-  const double products = form == DirectForm::dot_products
-                              ? shape.n * (0.7 * shape.vectors_of(shape.words) + 3)
-                              : shape.words * (0.8 * shape.vectors_of(shape.n) + 2);
-  return 400 + shape.m * products + shape.memory_cycles() + shape.result_cycles();
+  // Edges are met once for each group of rows that shares the registers.
+  const double row =
+      form == DirectForm::dot_products
+          ? shape.n *
+                (0.7 * shape.vectors_of(shape.words) + 4 + shape.ragged_cycles(shape.words) / 3)
+          : shape.words *
+                    (0.8 * shape.vectors_of(shape.n) + 0.5 + shape.ragged_cycles(shape.n) / 3) +
+                3 * shape.vectors_of(shape.n);
+  const double packing =
+      shape.words * shape.packing_cycles(shape.a.column_stride, shape.a.row_stride);
+  return 400 + shape.m * (row + packing) + shape.memory_cycles() + shape.result_cycles();
 }
 
 double cycles(const GemmParams& problem, bool packed, int lanes, int elements_per_word) {

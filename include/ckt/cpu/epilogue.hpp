@@ -23,12 +23,19 @@ template <class Action>
 CKT_INLINE void for_each_vector(const MatrixRef matrix, const Region region, float* sums,
                                 const Action action) {
   with_type(matrix.dtype, [=]<class T>(T) {
-    T* row = static_cast<T*>(matrix.data) + region.row * matrix.row_stride +
-             region.column * matrix.column_stride;
-    float* next = sums;
-    for (int64_t i = 0; i < region.rows; ++i, row += matrix.row_stride) {
-      for (int64_t j = 0; j < region.columns; j += kLanes, next += kLanes) {
-        action(row + j * matrix.column_stride, matrix.column_stride, region.columns - j, next);
+    T* const first = static_cast<T*>(matrix.data) + region.row * matrix.row_stride +
+                     region.column * matrix.column_stride;
+    const int64_t dense = matrix.column_stride == 1 ? region.columns / kLanes * kLanes : 0;
+    const int64_t stride = region.stride();
+    for (int64_t i = 0; i < region.rows; ++i) {
+      for (int64_t j = 0; j < dense; j += kLanes) {
+        action(first + i * matrix.row_stride + j, 1, kLanes, sums + i * stride + j);
+      }
+    }
+    for (int64_t j = dense; j < region.columns; j += kLanes) {
+      for (int64_t i = 0; i < region.rows; ++i) {
+        action(first + i * matrix.row_stride + j * matrix.column_stride, matrix.column_stride,
+               region.columns - j, sums + i * stride + j);
       }
     }
   });
@@ -54,6 +61,13 @@ inline void finish(const Epilogue& epilogue, const Region& region, float* sums) 
                   [](auto* to, int64_t stride, int64_t left, const float* sum) {
                     store(to, stride, left, load(sum));
                   });
+}
+
+// Whether finish() would only copy the sums, so that a kernel may store them in `out` itself.
+CKT_INLINE bool only_copies(const Epilogue& epilogue) {
+  return epilogue.out.dtype == DType::fp32 && epilogue.out.column_stride == 1 &&
+         epilogue.alpha == 1 && !epilogue.bias.data && !epilogue.c.data &&
+         epilogue.activation == Activation::none;
 }
 
 // Starts to fetch the lines that finish() will write.

@@ -1,5 +1,5 @@
 // GEMM for skinny shapes, where memory sets the pace. The larger operand, made B, is read once and
-// in place; only the few rows of A are copied.
+// in place, in long runs that the hardware prefetches; only the few rows of A are copied.
 #pragma once
 
 #include "ckt/cpu/gemm_packed.hpp"
@@ -13,6 +13,13 @@ inline constexpr int64_t kDirectBlockRows = 24;
 inline constexpr int64_t kDirectBlockSums = 16 * 1024;
 inline constexpr int64_t kDirectStepWords = 4096;
 
+// Where the sums of some rows of A and some lines of B lie.
+struct Sums {
+  float* data;
+  int64_t row_stride;
+  int64_t line_stride;
+};
+
 // Each form adds the product of kRows rows of A and one piece of B to the sums. A piece has at most
 // kLines lines and kWords words, and stays in cache for the next rows.
 
@@ -24,8 +31,8 @@ struct DotProducts {
   static constexpr int64_t kLeastSliceDepth = 16384;
 
   template <int kRows, class T>
-  static void add_product(const PackedRows a, const Operand<T> b, float* sums, int64_t stride) {
-    // At the edge the last line is repeated; its sums fall in the padding.
+  static void add_product(const PackedRows a, const Operand<T> b, const Sums sums) {
+    // At the edge the last line is repeated, and the extra sums are dropped.
     const T* lines[kLines];
     Vector totals[kRows][kLines];
     CKT_CPU_UNROLL
@@ -55,18 +62,17 @@ struct DotProducts {
       for (int j = 0; j < b.lines; ++j) ends[j] = b.along(j, dense_words);
       add_words(dense_words, [&](int j) { return ends[j]; });
     }
-    const int64_t next_piece = kLines * b.line_stride;
+
     for (int64_t word = 0; word < dense_words; word += kLanes) {
-      add_words(word, [&](int j) {
-        const T* const source = lines[j] + word * kPerWord<T>;
-        __builtin_prefetch(source + next_piece, 0, 2);
-        return b.dense_along(source);
-      });
+      add_words(word, [&](int j) { return b.dense_along(lines[j] + word * kPerWord<T>); });
     }
     CKT_CPU_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const Quad total = sum_lanes(totals[i][0], totals[i][1], totals[i][2], totals[i][3]);
-      write_bytes(sums + i * stride, read_bytes<Quad>(sums + i * stride) + total);
+      CKT_CPU_UNROLL
+      for (int j = 0; j < kLines; ++j) {
+        if (j < b.lines) sums.data[i * sums.row_stride + j * sums.line_stride] += total[j];
+      }
     }
   }
 };
@@ -74,7 +80,7 @@ struct DotProducts {
 // For a B whose rows are dense: a few rows at a time, each scaled by an element of A.
 struct ScaledRows {
   static constexpr int kMostRows = 4;
-  static constexpr int64_t kLines = kDirectBlockSums;
+  static constexpr int64_t kLines = kDirectBlockSums;  // A whole block, so they stay adjacent.
   static constexpr int64_t kWords = 8;
   static constexpr int64_t kLeastSliceDepth = 512;
 
@@ -112,36 +118,30 @@ struct ScaledRows {
   }
 
   template <int kRows, class T>
-  static void add_product(const PackedRows a, const Operand<T> b, float* sums, int64_t stride) {
+  static void add_product(const PackedRows a, const Operand<T> b, const Sums sums) {
     constexpr int kVectors = kRegisters == 32 || kRows <= 2 ? 4 : 2;
     const int64_t dense_lines = b.depth % kPerWord<T> == 0 ? b.lines : 0;
     const int64_t word_stride = kPerWord<T> * b.depth_stride;
     int64_t line = 0;
     for (; line + kVectors * kLanes <= dense_lines; line += kVectors * kLanes) {
-      add_columns<kRows, kVectors, T>(a, b.words(), sums + line, stride, [&](int j, int64_t word) {
-        const T* const source = b.data + word * word_stride + line + j;
-        if (j * sizeof(T) % kCacheLineBytes == 0) {
-          for (int element = 0; element < kPerWord<T>; ++element) {
-            __builtin_prefetch(source + kWords * word_stride + element * b.depth_stride, 0, 2);
-          }
-        }
-        return b.dense_across(source);
-      });
+      add_columns<kRows, kVectors, T>(
+          a, b.words(), sums.data + line, sums.row_stride, [&](int j, int64_t word) {
+            return b.dense_across(b.data + word * word_stride + line + j);
+          });
     }
     for (; line < b.lines; line += kLanes) {
-      add_columns<kRows, 1, T>(a, b.words(), sums + line, stride,
+      add_columns<kRows, 1, T>(a, b.words(), sums.data + line, sums.row_stride,
                                [&](int, int64_t word) { return b.across(line, word); });
     }
   }
 };
 
 template <class Form, int kRows = Form::kMostRows, class T>
-CKT_INLINE void add_rows(int64_t rows, const PackedRows& a, const Operand<T>& b, float* sums,
-                         int64_t stride) {
+CKT_INLINE void add_rows(int64_t rows, const PackedRows& a, const Operand<T>& b, const Sums& sums) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return add_rows<Form, kRows - 1>(rows, a, b, sums, stride);
+    if (rows < kRows) return add_rows<Form, kRows - 1>(rows, a, b, sums);
   }
-  Form::template add_product<kRows>(a, b, sums, stride);
+  Form::template add_product<kRows>(a, b, sums);
 }
 
 template <class Form, class T>
@@ -156,15 +156,19 @@ void multiply_direct_block(const GemmParams& problem, const Region& block) {
   const PackedRows packed_a = {sums + sums_size, a_stride};
   __builtin_memset(sums, 0, sums_size * sizeof(float));
 
+  // A piece's lines are spread over the block, so that the next piece continues each one's stream.
+  const int64_t pieces = ceil_div(block.columns, Form::kLines);
   for (int64_t first = 0; first < a.words(); first += kDirectStepWords) {
     pack(a.part(0, block.rows, first, kDirectStepWords), packed_a);
     const int64_t words = smaller(kDirectStepWords, a.words() - first);
     for (int64_t word = 0; word < words; word += Form::kWords) {
-      for (int64_t line = 0; line < block.columns; line += Form::kLines) {
-        const Operand<T> piece = b.part(line, Form::kLines, first + word, Form::kWords);
+      for (int64_t line = 0; line < pieces; ++line) {
+        Operand<T> piece = b.part(line, block.columns, first + word, Form::kWords);
+        piece.line_stride *= pieces;
+        piece.lines = ceil_div(piece.lines, pieces);
         for (int64_t row = 0; row < block.rows; row += Form::kMostRows) {
           add_rows<Form>(block.rows - row, {packed_a.at(row, word), a_stride}, piece,
-                         sums + row * stride + line, stride);
+                         {sums + row * stride + line, stride, pieces});
         }
       }
     }

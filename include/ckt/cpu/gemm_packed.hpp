@@ -19,6 +19,9 @@ inline constexpr int64_t kLeastBlockColumns = 256;
 inline constexpr int64_t kTransposedRows = 48;
 static_assert(kTransposedRows % kTileRows == 0 && kTransposedRows % kLanes == 0);
 
+// With so few rows A stays in cache, and B is the operand to fetch during the arithmetic.
+inline constexpr int64_t kFewRows = 128;
+
 // The other half of the cache is for what streams through: A, the sums and the result.
 inline int64_t words_in_block_of_b() {
   return smaller<int64_t>(level2_cache_bytes(), 2 << 20) / 2 / sizeof(float);
@@ -48,16 +51,28 @@ template <int kElementsPerWord>
 void multiply_strip(const StripProduct& strip, const Epilogue& epilogue, Lookahead& lookahead) {
   alignas(kCacheLineBytes) float final_sums[kTileRows * kTileColumns];
   const Region& region = strip.region;
+  const MatrixRef& out = epilogue.out;
+  const bool stores_in_place = only_copies(epilogue);
   for (int64_t column = 0; column < region.columns; column += kTileColumns) {
     const Region tile = {region.row, region.column + column, region.rows,
                          smaller<int64_t>(kTileColumns, region.columns - column)};
     float* const kept = strip.kept_sums + column * kTileRows;
-    if (strip.is_last_step) prefetch_result(epilogue.out, tile);
-    microkernel_for<kElementsPerWord>(tile.rows, tile.stride() / kLanes)(
-        {strip.a, strip.b.at(column, 0), strip.words, strip.is_first_step ? nullptr : kept,
-         strip.is_last_step ? final_sums : kept},
-        lookahead);
-    if (strip.is_last_step) finish(epilogue, tile, final_sums);
+    TileProduct product = {.a = strip.a,
+                           .b = strip.b.at(column, 0),
+                           .words = strip.words,
+                           .earlier = strip.is_first_step ? nullptr : kept,
+                           .sums = kept,
+                           .sums_stride = tile.stride()};
+    if (strip.is_last_step) {
+      prefetch_result(out, tile);
+      product.sums = final_sums;
+      if (stores_in_place && tile.columns == tile.stride()) {
+        product.sums = static_cast<float*>(out.data) + tile.row * out.row_stride + tile.column;
+        product.sums_stride = out.row_stride;
+      }
+    }
+    microkernel_for<kElementsPerWord>(tile.rows, tile.stride() / kLanes)(product, lookahead);
+    if (product.sums == final_sums) finish(epilogue, tile, final_sums);
   }
 }
 
@@ -69,6 +84,7 @@ void multiply_packed_block(const GemmParams& problem, const Region& block) {
   const int64_t panels = ceil_div(block.columns, kTileColumns);
   const int64_t width = panels * kTileColumns;
   const int64_t rows_per_pack = a.runs_along_depth() ? kTileRows : kTransposedRows;
+  const bool fetches_b_ahead = problem.m <= kFewRows && problem.m < problem.n;
 
   const int64_t a_size = rows_per_pack * kStripStride;
   const int64_t b_size = panels * PackedPanels::stride_for(step);
@@ -81,14 +97,20 @@ void multiply_packed_block(const GemmParams& problem, const Region& block) {
   // An empty K takes one step too, for the epilogue.
   for (int64_t word = 0; word == 0 || word < a.words(); word += step) {
     const int64_t words = smaller(step, a.words() - word);
-    const int64_t lookaheads = rows_per_pack / kTileRows * panels * (words / kWordsPerLookahead);
+    const int64_t lookaheads_per_strip = panels * (words / kWordsPerLookahead);
+    const bool is_last_step = word + step >= a.words();
     pack(b.part(0, block.columns, word, step), packed_b);
+    Lookahead lookahead;
+    if (fetches_b_ahead && !is_last_step) {
+      lookahead = Lookahead(b.part(0, block.columns, word + step, step),
+                            lookaheads_per_strip * ceil_div(block.rows, kTileRows));
+    }
     for (int64_t first = 0; first < block.rows; first += rows_per_pack) {
       pack(a.part(first, rows_per_pack, word, step), packed_a);
       const int64_t end = smaller(first + rows_per_pack, block.rows);
-      Lookahead lookahead;
-      if (end < block.rows && lookaheads > 0) {
-        lookahead = Lookahead(a.part(end, rows_per_pack, word, step), lookaheads);
+      if (!fetches_b_ahead && end < block.rows) {
+        lookahead = Lookahead(a.part(end, rows_per_pack, word, step),
+                              lookaheads_per_strip * (rows_per_pack / kTileRows));
       }
       for (int64_t row = first; row < end; row += kTileRows) {
         const int64_t rows = smaller<int64_t>(kTileRows, end - row);
@@ -98,7 +120,7 @@ void multiply_packed_block(const GemmParams& problem, const Region& block) {
                                      .words = words,
                                      .kept_sums = kept_sums + (sums_size > 0 ? row * width : 0),
                                      .is_first_step = word == 0,
-                                     .is_last_step = word + step >= a.words()},
+                                     .is_last_step = is_last_step},
                                     problem.epilogue, lookahead);
       }
     }
@@ -113,7 +135,7 @@ inline void gemm_packed(const GemmParams& given) {
     const int64_t fitting = larger<int64_t>(words_in_block_of_b() / step, kTileColumns);
     const int64_t columns =
         smaller(smaller(fitting, kMostColumns), round_up(problem.n, kTileColumns));
-    const int64_t a_cost = problem.a.column_stride == 1 ? kLanes / 2 : 2 * kLanes;
+    const int64_t a_cost = problem.a.column_stride == 1 ? kLanes * 3 / 4 : 2 * kLanes;
     run_blocks(problem,
                {.rows = {.tile = kTileRows, .most = kMostBlockSums / columns, .fetch_cost = a_cost},
                 .columns = {.tile = kTileColumns, .most = columns, .fetch_cost = 2 * kLanes},

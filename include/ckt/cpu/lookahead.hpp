@@ -14,7 +14,7 @@ class Lookahead {
   template <class T>
   CKT_INLINE Lookahead(const Operand<T>& operand, int64_t calls) {
     const bool along_depth = operand.runs_along_depth();
-    if ((along_depth ? operand.depth_stride : operand.line_stride) != 1) return;
+    if (calls == 0 || (along_depth ? operand.depth_stride : operand.line_stride) != 1) return;
     run_ = reinterpret_cast<uintptr_t>(operand.data);
     run_stride_ = (along_depth ? operand.line_stride : operand.depth_stride) * sizeof(T);
     runs_left_ = static_cast<int>(along_depth ? operand.lines : operand.depth);

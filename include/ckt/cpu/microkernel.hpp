@@ -14,15 +14,20 @@ inline constexpr int kMostWords = 512;
 inline constexpr int kStripStride = kMostWords + kCacheLineFloats;
 
 inline constexpr int kWordsPerLookahead = 16;
+inline constexpr int kUnrolledWords = 2;
 
-// sums = a * b + earlier. Both tiles are row-major, with rows as wide as the kernel's vectors;
-// `earlier` may be null or the same as `sums`.
+// B streams from the level-2 cache, and is asked for so many words before its use.
+inline constexpr int kWordsAhead = 8;
+
+// sums = a * b + earlier. Both tiles are row-major and as wide as the kernel's vectors. `earlier`
+// has no gaps between its rows, and may be null or the same as `sums`.
 struct TileProduct {
   const float* a;
   const float* b;
   int64_t words;
   const float* earlier;
   float* sums;
+  int64_t sums_stride;
 };
 
 template <int kElementsPerWord, int kRows, int kVectors>
@@ -63,22 +68,31 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
       __builtin_prefetch(next_earlier + kCacheLineFloats, 0, 2);
       next_earlier += 2 * kCacheLineFloats;
     }
-#pragma GCC unroll 2
-    for (int word = 0; word < kWordsPerLookahead; ++word, ++a, b += kTileColumns) {
-      multiply_word<kElementsPerWord>(a, b, sums);
+#pragma GCC unroll 1
+    for (int word = 0; word < kWordsPerLookahead; word += kUnrolledWords) {
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kUnrolledWords; ++i) {
+        for (int j = 0; j + kCacheLineFloats <= kVectors * kLanes; j += kCacheLineFloats) {
+          __builtin_prefetch(b + (i + kWordsAhead) * kTileColumns + j);
+        }
+        multiply_word<kElementsPerWord>(a + i, b + i * kTileColumns, sums);
+      }
+      a += kUnrolledWords;
+      b += kUnrolledWords * kTileColumns;
     }
   }
 #pragma GCC unroll 1
   for (; a != end; ++a, b += kTileColumns) multiply_word<kElementsPerWord>(a, b, sums);
   shared_lookahead = lookahead;
 
-  float* const target = product.sums;
+  float* target = product.sums;
+  const int64_t target_stride = product.sums_stride;
   CKT_CPU_UNROLL
-  for (int i = 0; i < kRows; ++i) {
+  for (int i = 0; i < kRows; ++i, target += target_stride) {
     CKT_CPU_UNROLL
     for (int j = 0; j < kVectors; ++j) {
-      const int offset = (i * kVectors + j) * kLanes;
-      store(target + offset, earlier ? sums[i][j] + load(earlier + offset) : sums[i][j]);
+      if (earlier) sums[i][j] += load(earlier + (i * kVectors + j) * kLanes);
+      store(target + j * kLanes, sums[i][j]);
     }
   }
 }

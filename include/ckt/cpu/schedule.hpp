@@ -58,7 +58,7 @@ inline Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t slices,
   constexpr double kLeastWorkOfThread = 3e4;
   constexpr int kMostTasksPerThread = 8;
   // Threads are never equally fast, so the last one ends about this much of a task late.
-  constexpr double kStraggle = 0.25;
+  constexpr double kStraggle = 0.1;
 
   const auto block_cost = [&](double rows, double columns) {
     return rows * columns + rows * rule.rows.fetch_cost + columns * rule.columns.fetch_cost;

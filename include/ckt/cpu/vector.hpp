@@ -45,6 +45,10 @@ CKT_INLINE Vector broadcast(float value) { return value - Vector{}; }
 #if defined(CKT_CPU_AVX512)
 inline constexpr __mmask16 kAllLanes = 0xffff;
 
+CKT_INLINE __mmask16 first_lanes(int64_t count) {
+  return count >= kLanes ? kAllLanes : (1u << count) - 1;
+}
+
 CKT_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
   return _mm512_fmadd_ps(a, b, sum);
 }
@@ -91,7 +95,13 @@ inline NarrowBits to_halves(Vector values) {
 #if defined(CKT_CPU_AVX512_BF16)
 // Each lane of a and of b holds two bf16 numbers; both products are added to its sum.
 CKT_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
+#if defined(__clang__)
+  // Clang 16 crashes on the intrinsic's bf16 vectors.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
   return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
+#endif
 }
 #endif
 
@@ -132,6 +142,19 @@ CKT_INLINE void copy_few(T* target, int64_t target_stride, const T* source, int6
 // For edges and odd strides: reads the first min(count, kLanes) elements; other lanes are zero.
 template <class T>
 __attribute__((noinline)) Vector gather(const T* source, int64_t stride, int64_t count) {
+#if defined(CKT_CPU_AVX512)
+  if constexpr (sizeof(T) == 4) {
+    if (stride == 1) return _mm512_maskz_loadu_ps(first_lanes(count), source);
+  } else if (stride == 1) {
+    const __m256i elements = _mm256_maskz_loadu_epi16(first_lanes(count), source);
+    return load(reinterpret_cast<const T*>(&elements));
+  }
+#elif defined(CKT_CPU_AVX2)
+  if constexpr (sizeof(T) == 4) {
+    const auto wanted = Bits{0, 1, 2, 3, 4, 5, 6, 7} < uint32_t(smaller<int64_t>(count, kLanes));
+    if (stride == 1) return _mm256_maskload_ps(source, __m256i(wanted));
+  }
+#endif
   T elements[kLanes] = {};
   copy_few<kLanes>(elements, 1, source, stride, count);
   return load(elements);
@@ -141,6 +164,15 @@ template <class T>
 __attribute__((noinline)) void scatter(T* target, int64_t stride, int64_t count, Vector values) {
   T elements[kLanes];
   store(elements, values);
+#if defined(CKT_CPU_AVX512)
+  if constexpr (sizeof(T) == 4) {
+    if (stride == 1) return _mm512_mask_storeu_ps(target, first_lanes(count), values);
+  } else {
+    if (stride == 1)
+      return _mm256_mask_storeu_epi16(target, first_lanes(count), read_bytes<__m256i>(elements));
+  }
+#endif
+
   copy_few<kLanes>(target, stride, elements, 1, count);
 }
 
