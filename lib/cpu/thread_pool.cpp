@@ -18,7 +18,7 @@ namespace {
 
 // Long enough to bridge calls made in a Python loop; short enough to leave the cores to whichever
 // pool runs next.
-constexpr std::chrono::microseconds kSpinTime{100};
+constexpr std::chrono::microseconds kSpinTime{200};
 
 #if defined(__x86_64__)
 constexpr uint64_t kStandardFloatMode = 0x1f80;
@@ -68,11 +68,13 @@ class Signal {
     }
   }
 
-  // Call after making the condition true.
-  void wake(int threads) {
-    if (sleepers_ == 0) return;
+  // Call after making the condition true. Of the `waiters`, at least `wanted` will see it.
+  void wake(int wanted, int waiters) {
+    const int sleepers = sleepers_;
+    const int missing = wanted - (waiters - sleepers);
+    if (sleepers == 0 || missing <= 0) return;
     ++epoch_;
-    syscall(SYS_futex, &epoch_, FUTEX_WAKE_PRIVATE, threads);
+    syscall(SYS_futex, &epoch_, FUTEX_WAKE_PRIVATE, missing);
   }
 
  private:
@@ -106,7 +108,7 @@ class Pool {
     has_failed_ = false;
     unfinished_ = end - first;
     unclaimed_ = end - first;
-    work_posted_.wake(helpers);
+    work_posted_.wake(helpers, workers_);
     start_workers(helpers);
 
     run_unclaimed_tasks();
@@ -128,7 +130,7 @@ class Pool {
       } catch (...) {
         if (!has_failed_.exchange(true)) error_ = std::current_exception();
       }
-      if (--unfinished_ == 0) work_done_.wake(1);
+      if (--unfinished_ == 0) work_done_.wake(1, 1);
     }
   }
 

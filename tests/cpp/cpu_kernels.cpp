@@ -175,6 +175,25 @@ TEST(gemm_across_blocks_steps_and_slices) {
   }
 }
 
+TEST(gemm_indexes_beyond_32_bits) {
+  constexpr int64_t kStride = (int64_t{1} << 32) + 5, kBytes = (kStride + 64) * sizeof(float);
+  void* const sparse = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (sparse == MAP_FAILED) return void(std::puts("skipped: no 16 GiB of address space"));
+  float* const data = static_cast<float*>(sparse);
+  for (int i = 0; i < 20; ++i) data[i] = 1, data[kStride + i] = 2;
+  GemmParams problem = {2, 2, 20, {data, kStride, 1}, {data, 1, kStride}, {}};
+  problem.epilogue.out = {data + 32, kStride, 1};
+  for (const Isa& isa : supported_isas()) {
+    for (Entry* entry : {isa.packed, isa.direct}) {
+      data[33] = data[kStride + 33] = 0;
+      entry(&problem);
+      CHECK(data[33] == 40 && data[kStride + 33] == 80);
+    }
+  }
+  munmap(sparse, kBytes);
+}
+
 TEST(gemm_gives_the_same_bits_on_any_thread_count) {
   const int64_t shapes[][3] = {{203, 301, 600}, {3, 1501, 1200}, {20, 21, 40000}};
   for (const auto& [m, n, k] : shapes) {

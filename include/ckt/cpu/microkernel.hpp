@@ -14,9 +14,9 @@ inline constexpr int kMostWords = 512;
 inline constexpr int kStripStride = kMostWords + kCacheLineFloats;
 
 inline constexpr int kWordsPerLookahead = 16;
-inline constexpr int kUnrolledWords = 2;
 
-// B streams from the level-2 cache, and is asked for so many words before its use.
+// B streams from the level-2 cache. Large tiles have issue slots to spare for asking early.
+inline constexpr bool kPrefetchesB = kRegisters == 32;
 inline constexpr int kWordsAhead = 8;
 
 // sums = a * b + earlier. Both tiles are row-major and as wide as the kernel's vectors. `earlier`
@@ -68,17 +68,15 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
       __builtin_prefetch(next_earlier + kCacheLineFloats, 0, 2);
       next_earlier += 2 * kCacheLineFloats;
     }
+    // Unrolled, it runs no faster, and GCC moves sums between registers.
 #pragma GCC unroll 1
-    for (int word = 0; word < kWordsPerLookahead; word += kUnrolledWords) {
-      CKT_CPU_UNROLL
-      for (int i = 0; i < kUnrolledWords; ++i) {
-        for (int j = 0; j + kCacheLineFloats <= kVectors * kLanes; j += kCacheLineFloats) {
-          __builtin_prefetch(b + (i + kWordsAhead) * kTileColumns + j);
-        }
-        multiply_word<kElementsPerWord>(a + i, b + i * kTileColumns, sums);
+    for (int word = 0; word < kWordsPerLookahead; ++word) {
+      for (int j = 0; kPrefetchesB && j < kVectors * kLanes; j += kCacheLineFloats) {
+        __builtin_prefetch(b + kWordsAhead * kTileColumns + j);
       }
-      a += kUnrolledWords;
-      b += kUnrolledWords * kTileColumns;
+      multiply_word<kElementsPerWord>(a, b, sums);
+      ++a;
+      b += kTileColumns;
     }
   }
 #pragma GCC unroll 1
