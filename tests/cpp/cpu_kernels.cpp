@@ -68,7 +68,8 @@ class Matrix {
     bytes_ = rows * columns == 0 ? 0 : (std::abs(last) + 1) * size_of(dtype);
     mapped_ = round_up(bytes_, page) + 2 * page;
     mapping_ = static_cast<char*>(mmap(nullptr, mapped_, 0, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    CHECK(mprotect(mapping_ + page, mapped_ - 2 * page, PROT_READ | PROT_WRITE) == 0);
+    CHECK(bytes_ == 0 ||
+          mprotect(mapping_ + page, mapped_ - 2 * page, PROT_READ | PROT_WRITE) == 0);
     start_ = pick(2) ? mapping_ + page : mapping_ + mapped_ - page - bytes_;
     std::memset(start_, 0xff, bytes_);
     ref = {start_ - std::min<int64_t>(last, 0) * size_of(dtype), row_stride, column_stride, dtype};
