@@ -71,6 +71,13 @@ CKT_DEVICE void set_priority() {
 // Keeps a branch a branch: merged, branches that pick registers become an array in scratch.
 CKT_DEVICE void keep_branch() { asm volatile(""); }
 
+// Has `value` computed here. The compiler would put off plain arithmetic, past any fence, and hold
+// all its inputs in registers meanwhile.
+template <class T>
+CKT_DEVICE void compute_now(T& value) {
+  asm volatile("" : "+v"(value));
+}
+
 // LDS, by byte offset. All lanes of a wave make each call; offsets are aligned to the width.
 
 struct Lds {
@@ -134,6 +141,11 @@ CKT_DEVICE void wait_for_async_loads() {
 
 CKT_DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 CKT_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+// The upper, or lower, 16 bits of each word, with those of `first` in the low half.
+CKT_DEVICE uint32_t pair_halves(uint32_t first, uint32_t second, bool upper) {
+  return __builtin_amdgcn_perm(second, first, upper ? 0x07060302 : 0x05040100);
+}
 
 CKT_DEVICE float to_float(float value) { return value; }
 CKT_DEVICE float to_float(Half value) { return bit_cast<_Float16>(value); }

@@ -22,4 +22,16 @@
 #include "ckt/arch/cdna.hpp"
 #elif defined(CKT_RDNA)
 #include "ckt/arch/rdna.hpp"
+#elif defined(CKT_FAMILY_SM90)
+#include "ckt/arch/sm90.hpp"
+#endif
+
+#if defined(CKT_FAMILY_CDNA2) || defined(CKT_FAMILY_CDNA3) || defined(CKT_RDNA)
+namespace ckt::arch {
+// These targets have no 16-byte loads to LDS. A pipeline that uses them here fails to compile.
+template <class... Arguments>
+void buffer_load_to_lds(Arguments...) = delete;
+template <int kPending>
+void wait_for_async_loads() = delete;
+}  // namespace ckt::arch
 #endif

@@ -22,6 +22,10 @@ CKT_INLINE float exp2(float x) {
 
 CKT_INLINE float reciprocal(float x) { return 1.0f / x; }
 
+CKT_INLINE uint32_t pair_halves(uint32_t first, uint32_t second, bool upper) {
+  return upper ? first >> 16 | (second & 0xffff0000u) : (first & 0xffffu) | second << 16;
+}
+
 CKT_INLINE float to_float(float value) { return value; }
 CKT_INLINE float to_float(Half value) { return widen(value); }
 CKT_INLINE float to_float(BFloat16 value) { return widen(value); }

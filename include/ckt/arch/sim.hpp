@@ -63,6 +63,8 @@ template <int kLevel>
 CKT_DEVICE void set_priority() {}
 
 CKT_DEVICE void keep_branch() {}
+template <class T>
+CKT_DEVICE void compute_now(T&) {}
 
 // LDS. The engine holds the memory, so that no access can bypass the checks.
 

@@ -11,7 +11,7 @@ namespace ckt {
 
 using CpuFunction = void (*)(const void* params);
 
-// What the generator emits for each built-in kernel.
+// What the generator emits for each kernel of the sets. Only built targets have code.
 struct EmbeddedKernel {
   const char* row;
   const char* code_begin;

@@ -1,0 +1,88 @@
+"""Times ck.gemm beside its peers, on the rows of workloads.toml. Needs PyTorch.
+
+A ratio is the peer's time over ours. The peer is cuBLAS or hipBLAS through PyTorch on a GPU, and
+the faster of NumPy and PyTorch on the CPU. Each result is checked before it is timed.
+"""
+
+import argparse
+from functools import partial
+from statistics import geometric_mean
+
+import torch
+from timing import DTYPES, Call, cpu_seconds, gpu_seconds, host_seconds, operand, workloads
+
+import ck_tile_py as ck
+from ck_tile_py._validation import gemm_error_ratio
+
+_CHECKED_LINES = 128
+
+
+def check(result: torch.Tensor, a: torch.Tensor, b: torch.Tensor, allow_tf32: bool) -> None:
+    """Checks a sample of rows and columns, the first and last among them."""
+    rows, columns = (torch.linspace(0, size - 1, _CHECKED_LINES).long() for size in result.shape)
+    error = gemm_error_ratio(result[rows][:, columns], a[rows], b[:, columns], allow_tf32=allow_tf32)
+    if not error <= 1:
+        raise SystemExit(f"{ck.last_kernel()} is wrong: {error:.3g} times the allowed error")
+
+
+def measure(shape: list[int], dtype: str, options: argparse.Namespace) -> float:
+    m, n, k = shape
+    on_gpu = options.device == "gpu"
+    where = "cuda" if on_gpu else "cpu"
+    a = operand(m, k, options.layout[0], dtype, where)
+    b = operand(k, n, options.layout[1], dtype, where)
+    ours = partial(ck.gemm, a, b, allow_tf32=options.tf32)
+    check(ours(), a, b, options.tf32)
+
+    peers: dict[str, Call] = {"PyTorch": partial(torch.mm, a, b)}
+    if not on_gpu and dtype == "fp32":  # NumPy has BLAS for no narrower type.
+        peers["NumPy"] = partial(a.numpy().__matmul__, b.numpy())
+    our_time, *times = (gpu_seconds if on_gpu else cpu_seconds)([ours, *peers.values()])
+    peer_time, peer = min(zip(times, peers, strict=True))
+
+    scale, unit = (1e12, "TFLOP/s") if on_gpu else (1e9, "GFLOP/s")
+    rate = 2 * m * n * k / scale
+    print(
+        f"{f'{m}x{n}x{k}':>18} {our_time * 1e6:9.1f} us {rate / our_time:7.1f} {unit}"
+        f"  {peer:>7} {rate / peer_time:7.1f}  ratio {peer_time / our_time:5.2f}  {ck.last_kernel()}",
+        flush=True,
+    )
+    return peer_time / our_time
+
+
+def report_host_time() -> None:
+    a, b, out = (operand(256, 256, order, "bf16", "cuda") for order in "rcr")
+    for label, keywords in (("with out=", {"out": out}), ("allocating", {})):
+        ours, peer = (host_seconds(partial(f, a, b, **keywords)) for f in (ck.gemm, torch.mm))  # type: ignore[arg-type]
+        print(f"host time, {label}: {ours * 1e6:.1f} us, torch.mm {peer * 1e6:.1f} us")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--dtype", nargs="+", choices=DTYPES, help="default: bf16, and fp32 on the CPU")
+    parser.add_argument("--layout", choices=["rcr", "rrr", "crr", "ccr"], default="rcr")
+    parser.add_argument("--groups", nargs="+", default=["square", "prefill"], help="of GPU rows")
+    parser.add_argument("--tf32", action="store_true", help="allow tf32, for the peer too")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = options.tf32
+
+    on_gpu = options.device == "gpu"
+    rows = workloads()
+    groups = {g: rows["gemm"][g] for g in options.groups} if on_gpu else {"cpu": rows["cpu"]["gemm"]}
+    print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
+    for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
+        everything = []
+        for group, shapes in groups.items():
+            ratios = [measure(shape, dtype, options) for shape in shapes]
+            print(f"{dtype} {options.layout} {group}: geometric mean {geometric_mean(ratios):.3f}")
+            everything += ratios
+        if len(groups) > 1:
+            print(f"{dtype} {options.layout} all rows: geometric mean {geometric_mean(everything):.3f}")
+    if on_gpu:
+        report_host_time()
+
+
+if __name__ == "__main__":
+    main()

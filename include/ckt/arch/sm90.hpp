@@ -1,0 +1,142 @@
+// Hopper's clusters, transaction barriers and copy engine. Shared memory goes by its 32-bit address.
+#pragma once
+
+#include "ckt/arch/sm90_wgmma.hpp"
+#include "ckt/core/tensor_map.hpp"
+
+#define CKT_DEFINE_CLUSTER_KERNEL(name, Kernel, threads, cluster_size) \
+  CKT_DEFINE_KERNEL_WITH(__cluster_dims__(cluster_size, 1, 1), name, Kernel, threads, 1)
+
+namespace ckt::arch {
+
+CKT_DEVICE uint32_t grid_size() { return gridDim.x; }
+CKT_DEVICE void warp_barrier() { __syncwarp(); }
+
+// True in one lane of a converged warp, the same one each time.
+CKT_DEVICE bool elect_one() {
+  uint32_t elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;\n}"
+               : "=r"(elected));
+  return elected;
+}
+
+// Orders no memory by itself: publish_barriers() does that for what peers need.
+CKT_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+template <int kRegisters>
+CKT_DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+CKT_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// A phase ends when the expected arrivals and bytes have all come.
+struct TransactionBarrier {
+  static constexpr int kBytes = 8;
+  uint32_t address;
+
+  CKT_DEVICE void initialize(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  CKT_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  CKT_DEVICE void arrive_in_block(uint32_t cluster_rank) const {
+    asm volatile(
+        "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(address),
+        "r"(cluster_rank)
+        : "memory");
+  }
+
+  CKT_DEVICE void arrive_and_expect(uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  // Returns once the phase of this parity has ended. On a new barrier, parity 1 has.
+  CKT_DEVICE void wait(uint32_t parity) const {
+    asm volatile(
+        "{\n.reg .pred done;\nretry:\nmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra retry;\n}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// Makes this thread's shared-memory stores visible to the copy engine.
+CKT_DEVICE void publish_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+CKT_DEVICE void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  publish_to_copy_engine();
+}
+
+CKT_DEVICE void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Copies a box to `address` in each of the cluster's first kBlocks blocks, and counts its bytes on
+// `barrier` in each. Elements outside the tensor are zeros.
+template <int kBlocks>
+CKT_DEVICE void tma_load(const TensorMap& map, int inner, int outer, uint32_t address,
+                         TransactionBarrier barrier) {
+  if constexpr (kBlocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3}], [%4];" ::"r"(address),
+        "l"(&map), "r"(inner), "r"(outer), "r"(barrier.address)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
+        "l"(&map), "r"(inner), "r"(outer), "r"(barrier.address), "h"(uint16_t{(1 << kBlocks) - 1})
+        : "memory");
+  }
+}
+
+// Elements outside the tensor are dropped.
+CKT_DEVICE void tma_store(const TensorMap& map, int inner, int outer, uint32_t address) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(inner), "r"(outer), "r"(address)
+      : "memory");
+}
+
+// Waits until all but this thread's latest kPending stores have read their shared memory.
+template <int kPending>
+CKT_DEVICE void wait_for_tma_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+// Stores a 16 x 16 accumulator of 16-bit pairs. Lane l gives the address of row l % 16, columns
+// 8 * (l / 16) onward.
+CKT_DEVICE void store_matrix(uint32_t address, Words<16> pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
+template <class T>
+CKT_DEVICE uint32_t round_pair(float low, float high) {
+  uint32_t pair;
+  if constexpr (kSameType<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+}  // namespace ckt::arch

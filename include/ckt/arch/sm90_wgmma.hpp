@@ -1,0 +1,84 @@
+// Hopper's warpgroup matrix instruction, with both operands in shared memory.
+#pragma once
+
+#include "ckt/arch/sm80.hpp"
+
+namespace ckt::arch {
+
+// Describes a tile of 128-byte swizzled rows. Groups of 8 rows are adjacent; `panel_bytes` is
+// the distance between 128-byte-wide panels, for a tile whose rows run along M or N. Adding
+// bytes / 16 to a descriptor moves its start.
+CKT_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes) {
+  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+  constexpr uint64_t kRowGroupStride = uint64_t{8 * 128 / 16} << 32;
+  return kSwizzle128 | kRowGroupStride | (panel_bytes / 16) << 16 | (address & 0x3ffff) / 16;
+}
+
+CKT_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+CKT_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+CKT_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Stops the compiler from moving a use of the sums across a wait.
+template <int N>
+CKT_DEVICE void pin(float (&sums)[N]) {
+  CKT_UNROLL
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// PTX wants each accumulator register spelled out.
+#define CKT_NAMES_64 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define CKT_NAMES_128 \
+  CKT_NAMES_64 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CKT_NAMES_192 \
+  CKT_NAMES_128 ", " \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define CKT_NAMES_256 \
+  CKT_NAMES_192 ", " \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define CKT_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define CKT_SUMS_16(i) CKT_SUMS_4(i), CKT_SUMS_4(i + 4), CKT_SUMS_4(i + 8), CKT_SUMS_4(i + 12)
+#define CKT_SUMS_64 CKT_SUMS_16(0), CKT_SUMS_16(16)
+#define CKT_SUMS_128 CKT_SUMS_64, CKT_SUMS_16(32), CKT_SUMS_16(48)
+#define CKT_SUMS_192 CKT_SUMS_128, CKT_SUMS_16(64), CKT_SUMS_16(80)
+#define CKT_SUMS_256 CKT_SUMS_192, CKT_SUMS_16(96), CKT_SUMS_16(112)
+
+#define CKT_WGMMA(width, types, descriptors, flag, transposes)                                \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag ", 0;\n"                        \
+               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width        \
+               "}, " descriptors ", keep, 1, 1" transposes ";\n}"                             \
+               : CKT_SUMS_##width                                                             \
+               : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}), "n"(int{kTransposeB}))
+
+#define CKT_WGMMA_OF_WIDTH(width, descriptors, flag, transposes)        \
+  if constexpr (N == width && kSameType<T, Half>) {                     \
+    CKT_WGMMA(width, "k16.f32.f16.f16", descriptors, flag, transposes);   \
+  } else if constexpr (N == width && kSameType<T, BFloat16>) {          \
+    CKT_WGMMA(width, "k16.f32.bf16.bf16", descriptors, flag, transposes); \
+  } else if constexpr (N == width) {                                    \
+    CKT_WGMMA(width, "k8.f32.tf32.tf32", descriptors, flag, "");          \
+  }
+
+// Starts sums (+)= a * b for a 64 x N tile and 32 bytes of depth; float operands are read as tf32.
+// Warp w of the four has rows 16 * w onward, and sums[e] of a lane is at row
+// lane / 4 + 8 * (e / 2 % 2), column 8 * (e / 4) + 2 * (lane % 4) + e % 2.
+template <class T, int N, bool kTransposeA, bool kTransposeB>
+CKT_DEVICE void wgmma(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
+  static_assert(N % 64 == 0 && N <= 256);
+  static_assert(sizeof(T) == 2 || !(kTransposeA || kTransposeB));
+  CKT_WGMMA_OF_WIDTH(64, "%32, %33", "%34", ", %35, %36")
+  CKT_WGMMA_OF_WIDTH(128, "%64, %65", "%66", ", %67, %68")
+  CKT_WGMMA_OF_WIDTH(192, "%96, %97", "%98", ", %99, %100")
+  CKT_WGMMA_OF_WIDTH(256, "%128, %129", "%130", ", %131, %132")
+}
+
+}  // namespace ckt::arch

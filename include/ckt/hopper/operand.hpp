@@ -1,0 +1,45 @@
+// One operand's tile of a stage: how the copy engine fills it, and how wgmma reads it.
+#pragma once
+
+#include "ckt/arch/arch.hpp"
+#include "ckt/map/gemm_plan.hpp"
+
+namespace ckt::hopper {
+
+// kRows of M or N by 128 bytes of depth. If the depth is contiguous, that is kRows swizzled lines.
+// If kTransposed, it is panels of 64 rows, each with one line for every depth. The kSharers blocks
+// that need the same tile each load a share of the lines and multicast it.
+template <class T, int kRows, bool kTransposed, int kSharers>
+struct TmaOperand {
+  static constexpr int kBytes = kRows * map::kTmaRowBytes;
+  static constexpr int kDepth = map::kTmaRowBytes / sizeof(T);
+  static constexpr int kPanelBytes = kDepth * map::kTmaRowBytes;
+  // A wgmma takes 32 bytes of depth.
+  static constexpr int kSlices = map::kTmaRowBytes / 32;
+
+  CKT_DEVICE static void load(const TensorMap& map, int row, int depth, int rank, uint32_t tile,
+                              arch::TransactionBarrier barrier) {
+    const int first_line = kSharers == 1 ? 0 : rank * ((kTransposed ? kDepth : kRows) / kSharers);
+    tile += first_line * map::kTmaRowBytes;
+    if constexpr (kTransposed) {
+      CKT_UNROLL
+      for (int panel = 0; panel < kRows / kDepth; ++panel) {
+        arch::tma_load<kSharers>(map, row + panel * kDepth, depth + first_line,
+                                 tile + panel * kPanelBytes, barrier);
+      }
+    } else {
+      arch::tma_load<kSharers>(map, depth, row + first_line, tile, barrier);
+    }
+  }
+
+  // `first_row` is a multiple of 64, where both layouts agree.
+  CKT_DEVICE static uint64_t descriptor(uint32_t tile, int first_row) {
+    return arch::matrix_descriptor(tile + first_row * map::kTmaRowBytes, kPanelBytes);
+  }
+
+  CKT_DEVICE static uint64_t slice(uint64_t descriptor, int index) {
+    return descriptor + index * (kTransposed ? kPanelBytes : map::kTmaRowBytes) / kSlices / 16;
+  }
+};
+
+}  // namespace ckt::hopper

@@ -1,0 +1,93 @@
+// How a wave's sums reach math::finish_run. Both ways are rolled loops, in which a chain of uniform
+// branches picks the registers: the general epilogue, unrolled over them, would spill.
+#pragma once
+
+#include "ckt/math/epilogue.hpp"
+#include "ckt/wave/wave_tile.hpp"
+
+namespace ckt::wave {
+
+// cshuffle: through LDS, a patch at a time, so that stores are wide and contiguous.
+template <class Config>
+CKT_DEVICE void store_shuffled(const WaveTile<Config>& tile, const GemmParams& problem,
+                               int64_t first_row, int64_t first_column, arch::Lds lds) {
+  using S = Shape<Config>;
+  using Unit = typename S::Unit;
+  constexpr int kFragmentBytes = S::kFragment * S::kFragment * sizeof(float);
+  static_assert(S::kWaves * kFragmentBytes <= Config::lds_bytes);
+  // 64 columns make a whole cache line of 16-bit results.
+  constexpr int kAbreast = [] {
+    int fragments = 64 / S::kFragment;
+    while (S::kFragmentsN % fragments != 0 ||
+           S::kWaves * fragments * kFragmentBytes > Config::lds_bytes) {
+      fragments /= 2;
+    }
+    return fragments;
+  }();
+  constexpr int kColumns = kAbreast * S::kFragment;
+  constexpr int kPatchesN = S::kFragmentsN / kAbreast;
+  constexpr int kStoreRun = smaller(Unit::kRun, 4);
+  using Rows = map::SwizzledRows<kColumns * sizeof(float), S::kFragment>;
+  const int lane = tile.lane.index;
+  const uint32_t base = tile.lane.wave * kAbreast * kFragmentBytes;
+
+  const auto write_fragment = [&](const arch::Vector<float, Unit::kValues>& sums, int column) {
+    CKT_UNROLL
+    for (int e = 0; e < Unit::kValues; e += kStoreRun) {
+      arch::Words<4 * kStoreRun> run;
+      CKT_UNROLL
+      for (int i = 0; i < kStoreRun; ++i) run[i] = bit_cast<uint32_t>(float{sums[e + i]});
+      const uint32_t byte = (column + Unit::column(lane, e)) * sizeof(float);
+      arch::lds_store<4 * kStoreRun>(lds, base + Rows::offset(Unit::row(lane, e), byte), run);
+    }
+  };
+
+  CKT_KEEP_ROLLED
+  for (int patch = 0; patch < S::kFragmentsM * kPatchesN; ++patch) {
+    if (patch > 0) arch::block_barrier();
+    CKT_UNROLL
+    for (int p = 0; p < S::kFragmentsM * kPatchesN; ++p) {
+      if (p != patch) continue;
+      CKT_UNROLL
+      for (int n = 0; n < kAbreast; ++n) {
+        write_fragment(tile.sums[p / kPatchesN][p % kPatchesN * kAbreast + n], n * S::kFragment);
+      }
+      arch::keep_branch();
+    }
+    arch::block_barrier();
+    math::finish_patch<S::kFragment, kColumns, Rows>(
+        problem, first_row + patch / kPatchesN * S::kFragment,
+        first_column + patch % kPatchesN * kColumns, lds, base, lane);
+  }
+}
+
+// default: each lane stores its own short runs from registers, with no LDS and no barrier.
+template <class Config>
+CKT_DEVICE void store_direct(const WaveTile<Config>& tile, const GemmParams& problem,
+                             int64_t first_row, int64_t first_column) {
+  using S = Shape<Config>;
+  using Unit = typename S::Unit;
+  constexpr int kRunsPerFragment = Unit::kValues / Unit::kRun;
+  constexpr int kRuns = S::kFragmentsM * S::kFragmentsN * kRunsPerFragment;
+
+  CKT_KEEP_ROLLED
+  for (int run = 0; run < kRuns; ++run) {
+    Array<float, Unit::kRun> values = {};
+    CKT_UNROLL
+    for (int r = 0; r < kRuns; ++r) {
+      if (r != run) continue;
+      const int fragment = r / kRunsPerFragment;
+      const auto& sums = tile.sums[fragment / S::kFragmentsN][fragment % S::kFragmentsN];
+      CKT_UNROLL
+      for (int i = 0; i < Unit::kRun; ++i) values[i] = sums[r % kRunsPerFragment * Unit::kRun + i];
+      arch::keep_branch();
+    }
+    const int fragment = run / kRunsPerFragment;
+    const int e = run % kRunsPerFragment * Unit::kRun;
+    const int row = fragment / S::kFragmentsN * S::kFragment + Unit::row(tile.lane.index, e);
+    const int column = fragment % S::kFragmentsN * S::kFragment + Unit::column(tile.lane.index, e);
+    math::finish_run(problem, first_row + row, first_column + column, values);
+  }
+}
+
+}  // namespace ckt::wave

@@ -1,0 +1,22 @@
+add_compile_options(${CKT_WARNINGS})
+
+# Shared, so that all modules of a process have one set of devices and one thread pool.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp gpu/*.cpp sim/*.cpp)
+add_library(ckt_runtime SHARED
+  ${runtime_sources} ${CKT_CPU_SUPPORT_SOURCES} ${CKT_KERNEL_DIR}/target_table.cpp)
+target_include_directories(ckt_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(ckt_runtime PUBLIC cxx_std_20)
+target_compile_options(ckt_runtime PRIVATE -fno-semantic-interposition)
+target_link_libraries(ckt_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+function(ckt_add_family family cpu_source)
+  file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)
+  add_library(ckt_${family} STATIC ${sources})
+  target_link_libraries(ckt_${family} PUBLIC ckt_runtime)
+  set_target_properties(ckt_${family} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  ckt_add_cpu_kernels(ckt_${family} ${CMAKE_CURRENT_SOURCE_DIR}/${cpu_source})
+  ckt_embed_kernels(${family})
+endfunction()
+
+ckt_add_family(gemm cpu/gemm.cpp)
+ckt_add_family(elementwise cpu/add.cpp)

@@ -1,0 +1,52 @@
+# The nanobind modules. The `python_libs` target also lays out a package that imports from
+# <build>/python.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package_dir ${PROJECT_BINARY_DIR}/python/ck_tile_py)
+
+function(ckt_add_module name)
+  nanobind_add_module(${name} NB_DOMAIN ck_tile_py NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
+  target_compile_options(${name} PRIVATE ${CKT_WARNINGS})
+  set_target_properties(${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY $<1:${package_dir}> INSTALL_RPATH $ORIGIN)
+  install(TARGETS ${name} LIBRARY DESTINATION ck_tile_py COMPONENT python)
+  add_dependencies(python_libs ${name})
+endfunction()
+
+add_custom_target(python_libs ALL)
+ckt_add_module(_runtime runtime.cpp)
+target_link_libraries(_runtime PRIVATE ckt_runtime)
+
+# Arrays and common arguments, compiled once for all families, against the same nanobind.
+get_target_property(runtime_links _runtime LINK_LIBRARIES)
+add_library(ckt_python STATIC arguments.cpp array.cpp call.cpp numpy_array.cpp torch_array.cpp)
+target_link_libraries(ckt_python PRIVATE ${runtime_links} Python::NumPy)
+target_compile_definitions(ckt_python PRIVATE NB_DOMAIN=ck_tile_py)
+target_compile_options(ckt_python PRIVATE ${CKT_WARNINGS})
+set_target_properties(ckt_python PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+foreach(family gemm elementwise)
+  ckt_add_module(_${family} ${family}.cpp)
+  target_link_libraries(_${family} PRIVATE ckt_python ckt_${family})
+endforeach()
+
+# Kernels compile on demand from the installed headers and sets.
+install(TARGETS ckt_runtime LIBRARY DESTINATION ck_tile_py COMPONENT python)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/instances
+  DESTINATION ck_tile_py/_data COMPONENT python)
+
+if(NOT SKBUILD)
+  file(MAKE_DIRECTORY ${package_dir}/_data)
+  # The pattern leaves out __pycache__.
+  file(GLOB entries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ck_tile_py/*[!_])
+  foreach(entry IN LISTS entries)
+    get_filename_component(name ${entry} NAME)
+    file(CREATE_LINK ${entry} ${package_dir}/${name} SYMBOLIC)
+  endforeach()
+  foreach(name include instances)
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${package_dir}/_data/${name} SYMBOLIC)
+  endforeach()
+endif()

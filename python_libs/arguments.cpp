@@ -1,0 +1,96 @@
+#include "arguments.hpp"
+
+#include <charconv>
+#include <cmath>
+
+#include "ckt/host/errors.hpp"
+#include "ckt/host/target.hpp"
+
+namespace ckt::python {
+namespace {
+
+constexpr std::pair<std::string_view, Activation> kActivations[] = {
+    {"relu", Activation::relu},           {"gelu", Activation::gelu},
+    {"gelu_tanh", Activation::gelu_tanh}, {"silu", Activation::silu},
+    {"sigmoid", Activation::sigmoid},     {"tanh", Activation::tanh},
+    {"hardswish", Activation::hardswish},
+};
+
+std::string_view text_of(nb::handle value) {
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (!text) throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
+}  // namespace
+
+float read_scalar(const char* argument, nb::handle value) {
+  const double number = PyFloat_CheckExact(value.ptr()) ? PyFloat_AS_DOUBLE(value.ptr())
+                                                        : nb::cast<double>(interop("real_number")(argument, value));
+  const auto narrowed = static_cast<float>(number);
+  if (std::isinf(narrowed) && !std::isinf(number)) {
+    throw std::invalid_argument(join(argument, " is ", number, ", which fp32 cannot hold"));
+  }
+  return narrowed;
+}
+
+bool read_flag(const char* argument, nb::handle value) {
+  if (PyBool_Check(value.ptr())) return value.is(Py_True);
+  throw TypeError(join(argument, " is a ", class_of(value), ", but must be True or False"));
+}
+
+DType read_dtype(const char* argument, nb::handle value) {
+  return dtype_named(text_of(interop("dtype_name")(value, argument)));
+}
+
+void read_activation(nb::handle value, Epilogue& epilogue) {
+  if (value.is_none()) return;
+  const bool is_name = PyUnicode_Check(value.ptr());
+  if (is_name) {
+    for (const auto& [name, activation] : kActivations) {
+      if (name != text_of(value)) continue;
+      epilogue.activation = activation;
+      return;
+    }
+  } else if (nb::isinstance(value, nb::module_::import_("ck_tile_py").attr("Clamp"))) {
+    epilogue.activation = Activation::clamp;
+    epilogue.clamp_low = nb::cast<float>(value.attr("low"));
+    epilogue.clamp_high = nb::cast<float>(value.attr("high"));
+    return;
+  }
+  std::string message = join("activation is ", nb::repr(value).c_str(), ", but must be ");
+  for (const auto& entry : kActivations) message += join("'", entry.first, "', ");
+  message += "a Clamp or None";
+  if (is_name) throw std::invalid_argument(message);
+  throw TypeError(message);
+}
+
+std::optional<Stream> read_stream(nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  return reinterpret_cast<Stream>(nb::cast<uintptr_t>(interop("stream_handle")(value)));
+}
+
+Device& read_device(nb::handle value) {
+  constexpr const char* kForms = "'cpu', 'gpu', 'gpu:1' or the like, or 'sim:gfx942' or the like";
+  if (!PyUnicode_Check(value.ptr())) {
+    throw TypeError(join("device is a ", class_of(value), ", but must be ", kForms));
+  }
+  const std::string_view text = text_of(value);
+  if (text == "cpu") return cpu_device();
+  if (text == "gpu") return gpu(0);
+  const std::string_view rest = text.substr(std::min<size_t>(text.size(), 4));
+  if (text.starts_with("gpu:")) {
+    int index = -1;
+    const char* end = std::from_chars(rest.data(), rest.data() + rest.size(), index).ptr;
+    if (index >= 0 && end == rest.data() + rest.size()) return gpu(index);
+  } else if (text.starts_with("sim:")) {
+    const nb::object name = interop("canonical_arch")(nb::str(rest.data(), rest.size()));
+    const Target& simulated = target(text_of(name));
+    if (simulated.backend == Backend::hip) return simulator_device(simulated.row);
+    throw std::invalid_argument(join("device is '", text, "', but only gfx targets are simulated"));
+  }
+  throw std::invalid_argument(join("device is ", nb::repr(value).c_str(), ", but must be ", kForms));
+}
+
+}  // namespace ckt::python

@@ -1,0 +1,60 @@
+// A Python array, read without a copy wherever its elements are addressable.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+
+#include "ckt/host/device.hpp"
+#include "ckt/host/strided_array.hpp"
+#include "dlpack.hpp"
+
+namespace ckt::python {
+
+namespace nb = nanobind;
+
+// A function of ck_tile_py._interop, which serves the paths that need not be fast.
+nb::object interop(const char* function);
+
+const char* class_of(nb::handle object);
+
+enum class Library { numpy, torch, other };
+
+struct Array : StridedArray {
+  nb::object source;
+  // Keeps `data` alive if `source` does not: a DLPack capsule, or a copy.
+  nb::object keeper;
+  Library library = Library::numpy;
+  Backend memory = Backend::cpu;
+  int ordinal = 0;
+  bool writable = true;
+  // `keeper` is a copy, as NumPy's elements were misaligned or byte-swapped.
+  bool is_copy = false;
+  // `source` is a bare DLPack object of ours, which the caller's library has yet to import.
+  bool needs_import = false;
+
+  // `stream` is where the array will be used; empty means its library's current stream.
+  void read(const char* argument, nb::handle object, std::optional<Stream> stream);
+  Stream current_stream() const;
+
+  // Becomes a new row-major array of the same library, on the same device, as `model`.
+  void allocate_like(const Array& model, std::span<const int64_t> shape, DType dtype, Stream stream,
+                     bool stream_is_current);
+};
+
+// numpy_array.cpp: the only file that sees NumPy's C interface.
+bool read_numpy(Array& array, nb::handle object);
+nb::object new_numpy(std::span<const int64_t> shape, DType dtype);
+
+// torch_array.cpp: these give false or nothing unless PyTorch has DLPack's exchange table.
+bool is_torch(nb::handle object);
+void check_torch(const char* argument, nb::handle tensor);
+bool read_torch(Array& array, nb::handle tensor);
+std::optional<Stream> torch_stream(const Array& array);
+nb::object new_torch(const Array& model, nb::handle shape, DType dtype);
+
+// For those two files.
+void read_tensor(Array& array, const dlpack::Tensor& tensor);
+[[noreturn]] void refuse_dtype(const Array& array);
+
+}  // namespace ckt::python

@@ -1,0 +1,69 @@
+// NumPy arrays go through NumPy's C interface: neither DLPack nor buffers carry ml_dtypes' types.
+#include "array.hpp"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include "ckt/host/errors.hpp"
+
+namespace ckt::python {
+namespace {
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+nb::object checked(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
+DType dtype_of(const Array& array, const PyArray_Descr* type) {
+  if (type->type_num == NPY_FLOAT) return DType::fp32;
+  if (type->type_num == NPY_HALF) return DType::fp16;
+  if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bf16;
+  refuse_dtype(array);
+}
+
+}  // namespace
+
+bool read_numpy(Array& array, nb::handle object) {
+  import_numpy();
+  if (!PyArray_Check(object.ptr())) return false;
+  if (!PyArray_CheckExact(object.ptr()) && nb::hasattr(object, "mask")) {
+    throw TypeError(join(array.name, " is a masked array, whose mask would be ignored"));
+  }
+  auto* view = reinterpret_cast<PyArrayObject*>(object.ptr());
+  array.dtype = dtype_of(array, PyArray_DESCR(view));
+  array.writable = PyArray_ISWRITEABLE(view);
+  if (!PyArray_ISBEHAVED_RO(view)) {
+    array.keeper =
+        checked(PyArray_FromArray(view, PyArray_DescrFromType(PyArray_TYPE(view)), NPY_ARRAY_ALIGNED));
+    array.is_copy = true;
+    view = reinterpret_cast<PyArrayObject*>(array.keeper.ptr());
+  }
+  array.data = PyArray_DATA(view);
+  array.rank = PyArray_NDIM(view);
+  for (int d = 0; d < array.rank; ++d) {
+    array.sizes[d] = PyArray_DIM(view, d);
+    array.strides[d] = PyArray_STRIDE(view, d) / size_of(array.dtype);
+  }
+  return true;
+}
+
+nb::object new_numpy(std::span<const int64_t> shape, DType dtype) {
+  import_numpy();
+  PyArray_Descr* type = nullptr;
+  if (dtype == DType::bf16) {
+    static PyObject* bfloat16 = nullptr;
+    if (!bfloat16) bfloat16 = interop("numpy_dtype")("bf16").release().ptr();
+    type = reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
+  } else {
+    type = PyArray_DescrFromType(dtype == DType::fp32 ? NPY_FLOAT : NPY_HALF);
+  }
+  static_assert(sizeof(npy_intp) == sizeof(int64_t));
+  return checked(PyArray_Empty(static_cast<int>(shape.size()),
+                               reinterpret_cast<const npy_intp*>(shape.data()), type, 0));
+}
+
+}  // namespace ckt::python

@@ -1,0 +1,95 @@
+"""The two commands that CMake runs: `plan` when it configures, and `compile` for each kernel."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from .errors import BuildError, ConfigError
+from .targets import gpu_targets
+from .toolchain import device_compiler
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    """Leaves an unchanged file's time alone, so that nothing is rebuilt for it."""
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.write_text(text, encoding="utf-8")
+
+
+def _plan(options: argparse.Namespace) -> None:
+    # Not at the top, as every kernel's compile would pay for them.
+    from .detect import build_targets
+    from .instance import FAMILY_OF_OP
+    from .kernel_sets import read_set
+    from .paths import INSTANCES_DIR
+    from .recipe import GpuRecipe
+    from .tables import kernel_table, target_table
+
+    folder: Path = options.output
+    folder.mkdir(parents=True, exist_ok=True)
+    built = []
+    variables = {}
+    for arch in build_targets(options.targets):
+        target = gpu_targets()[arch]
+        try:
+            compiler = device_compiler(target, options.clang if target.backend == "hip" else options.nvcc)
+        except BuildError as error:
+            if options.targets is not None:
+                raise
+            print(f"The {arch} GPU of this machine is left out: {error}", file=sys.stderr)
+            continue
+        built.append(arch)
+        variables[f"CKT_COMPILER_{arch}"] = compiler.command[0]
+        _write_if_changed(folder / f"{arch}.command", compiler.identity())
+
+    _write_if_changed(folder / "target_table.cpp", target_table(built))
+    variables["CKT_BUILT_TARGETS"] = ";".join(built)
+    for family in dict.fromkeys(FAMILY_OF_OP.values()):
+        recipes = read_set(INSTANCES_DIR / f"{family}.json", options.isas.split(","))
+        _write_if_changed(folder / f"{family}_table.cpp", kernel_table(family, recipes, built, folder))
+        for arch in built:
+            kernels = [r for r in recipes if r.arch == arch and isinstance(r, GpuRecipe)]
+            for kernel in kernels:
+                _write_if_changed(folder / f"{kernel.name}.src", kernel.source)
+            variables[f"CKT_KERNELS_{family}_{arch}"] = ";".join(kernel.name for kernel in kernels)
+    lines = (f"set({name} [==[{value}]==])\n" for name, value in variables.items())
+    _write_if_changed(folder / "plan.cmake", "".join(lines))
+
+
+def _compile(options: argparse.Namespace) -> None:
+    source: Path = options.source
+    output = source.with_suffix(".bin")
+    compiler = device_compiler(gpu_targets()[options.arch], options.compiler)
+    try:
+        report = compiler.compile(source, output, source.with_suffix(".d"))
+        if report["spills"]:
+            raise BuildError(f"{source.stem} spills {report['spills']} registers; no built-in kernel may")
+    except BuildError:
+        output.unlink(missing_ok=True)
+        raise
+    source.with_suffix(".json").write_text(json.dumps(report), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+
+    plan = commands.add_parser("plan", help="write the sources, the tables and plan.cmake")
+    plan.add_argument("--output", type=Path, required=True)
+    plan.add_argument("--isas", required=True)
+    plan.add_argument("--targets")
+    plan.add_argument("--clang")
+    plan.add_argument("--nvcc")
+    plan.set_defaults(run=_plan)
+
+    compile_one = commands.add_parser("compile", help="compile one source, and refuse spills")
+    compile_one.add_argument("source", type=Path)
+    compile_one.add_argument("--arch", required=True)
+    compile_one.add_argument("--compiler")
+    compile_one.set_defaults(run=_compile)
+
+    options = parser.parse_args()
+    try:
+        options.run(options)
+    except (BuildError, ConfigError) as error:
+        sys.exit(str(error))

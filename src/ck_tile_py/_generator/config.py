@@ -1,0 +1,57 @@
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2}
+
+Value = int | str | bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelConfig:
+    """The compile-time choices of a kernel. Every field may be left out.
+
+    docs/kernels.md gives each field's meaning and values.
+    """
+
+    op: str | None = None
+    arch: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    tile_m: int | None = None
+    tile_n: int | None = None
+    tile_k: int | None = None
+    wave_m: int | None = None
+    wave_n: int | None = None
+    wave_k: int | None = None
+    warp_tile_m: int | None = None
+    warp_tile_n: int | None = None
+    warp_tile_k: int | None = None
+    pipeline: str | None = None
+    scheduler: str | None = None
+    epilogue: str | None = None
+    cluster_m: int | None = None
+    tf32: bool | None = None
+    isa: str | None = None
+
+    def problems(self) -> list[str]:
+        """Why this config is not valid, with defaults for what it leaves out; empty if it is."""
+        from .instance import problems_of
+
+        return problems_of(self)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in given_fields(self).items())
+        return f"KernelConfig({fields})"
+
+
+def field_type(name: str) -> Any:
+    """str, int or bool: what the field holds when it is given."""
+    return get_args(KernelConfig.__dataclass_fields__[name].type)[0]
+
+
+def given_fields(config: KernelConfig) -> dict[str, Any]:
+    return {name: value for name, value in vars(config).items() if value is not None}
+
+
+def with_defaults(config: KernelConfig, **defaults: Any) -> KernelConfig:
+    return replace(config, **{**defaults, **given_fields(config)})

@@ -1,0 +1,81 @@
+"""From a config, which may be partial or wrong, to the recipe of one kernel."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .config import ELEMENT_BYTES, KernelConfig, field_type, given_fields
+from .cpu import CpuGemm, CpuKernel
+from .elementwise import Elementwise
+from .errors import ConfigError
+from .recipe import Recipe, one_of
+from .targets import CPU, canonical_arch, gpu_targets
+from .tma_gemm import TmaGemm
+from .wave_gemm import WaveGemm
+
+# Each family is a CMake library, a nanobind module and a file in instances/.
+FAMILY_OF_OP = {"gemm": "gemm", "repack": "gemm", "add": "elementwise"}
+
+_MAX_SIZE = 1 << 16
+
+
+def recipe_of(config: KernelConfig) -> Recipe:
+    recipe, problems = _examine(config)
+    if recipe is None or problems:
+        raise ConfigError(f"{config} is not valid: {'; '.join(problems)}")
+    return recipe
+
+
+def problems_of(config: KernelConfig) -> list[str]:
+    return _examine(config)[1]
+
+
+def _examine(config: KernelConfig) -> tuple[Recipe | None, list[str]]:
+    given = {"op": "gemm", "arch": "gfx942", "dtype": "fp16", **given_fields(config)}
+    if problems := list(_type_problems(given)):
+        return None, problems
+    try:
+        given["arch"] = canonical_arch(given["arch"])
+    except ConfigError as error:
+        return None, [str(error)]
+    ops = ["gemm", "add"] if given["arch"] == CPU else list(FAMILY_OF_OP)
+    problems = [*one_of("op", given["op"], ops), *one_of("dtype", given["dtype"], ELEMENT_BYTES)]
+    if problems:
+        return None, problems
+
+    kind = _kind_of(given)
+    heeded = {name: value for name, value in given.items() if name in kind.field_names()}
+    recipe = kind(**{**kind.defaults(heeded), **heeded})
+    # A kernel without clusters or tf32 meets a request for none.
+    neutral = {"cluster_m": 1, "tf32": False}
+    problems = [
+        f"{name} does not apply to {kind.description}"
+        for name, value in given.items()
+        if name not in heeded and value != neutral.get(name)
+    ]
+    return recipe, [*problems, *recipe.problems()]
+
+
+def _type_problems(given: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in given.items():
+        kind = field_type(name)
+        if type(value) is not kind:
+            yield f"{name} is {value!r}, but must be of type {kind.__name__}"
+        elif kind is int and not 0 < given[name] <= _MAX_SIZE:
+            yield f"{name} is {value}, but must be from 1 to {_MAX_SIZE}"
+
+
+def _kind_of(given: Mapping[str, Any]) -> type[Recipe]:
+    if given["arch"] == CPU:
+        return CpuGemm if given["op"] == "gemm" else CpuKernel
+    if given["op"] != "gemm":
+        return Elementwise
+    if gpu_targets()[given["arch"]].family != "sm90":
+        return WaveGemm
+    if "pipeline" in given:
+        return TmaGemm if given["pipeline"] == "tma" else WaveGemm
+    # Hopper's own kernel is the default wherever the other fields allow it.
+    if given.get("tf32") or given.get("cluster_m", 1) > 1:
+        return TmaGemm
+    if given["dtype"] == "fp32" or not set(given) <= set(TmaGemm.field_names()):
+        return WaveGemm
+    return WaveGemm if any(TmaGemm(**TmaGemm.defaults(given)).problems()) else TmaGemm

@@ -1,0 +1,92 @@
+"""What each kind of kernel must tell the generator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from .config import Value
+from .targets import Target, gpu_targets
+
+CPP_TYPES = {"fp32": "float", "fp16": "ckt::Half", "bf16": "ckt::BFloat16"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    """A config with nothing left out. Its fields are those of KernelConfig that it heeds."""
+
+    op: str
+    arch: str
+    dtype: str
+
+    description: ClassVar[str]
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Good values for the fields beyond op, arch and dtype, to suit those given."""
+        return {}
+
+    def problems(self) -> Iterator[str]:
+        """The broken rules. The other methods may assume that there are none."""
+        return iter(())
+
+    def name_parts(self) -> list[str]:
+        return []
+
+    @abstractmethod
+    def launch_facts(self) -> dict[str, Value]:
+        """What the host needs beyond the fields: at least threads and lds_bytes."""
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.op, self.arch, self.dtype, *self.name_parts()])
+
+    @property
+    def row(self) -> str:
+        return format_row({"name": self.name, **vars(self), **self.launch_facts()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuRecipe(Recipe):
+    @property
+    def target(self) -> Target:
+        return gpu_targets()[self.arch]
+
+    @property
+    @abstractmethod
+    def source(self) -> str: ...
+
+    def format_source(
+        self, header: str, template: str, constants: Mapping[str, Value], definition: str
+    ) -> str:
+        """`definition` is the macro call, in which the kernel's type is `Kernel`."""
+        members = "".join(
+            f"  static constexpr auto {name} = "
+            f"{str(value).lower() if isinstance(value, bool) else value};\n"
+            for name, value in constants.items()
+        )
+        return (
+            f"#define CKT_FAMILY_{self.target.family.upper()}\n"
+            f'#include "ckt/{header}"\n\n'
+            f"namespace {{\n"
+            f"struct Config {{\n  using Element = {CPP_TYPES[self.dtype]};\n{members}}};\n"
+            f"}}  // namespace\n\n"
+            f"using Kernel = ckt::{template}<Config>;\n"
+            f"{definition}\n"
+        )
+
+
+def format_row(values: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={int(value) if isinstance(value, bool) else value}" for key, value in values.items()
+    )
+
+
+def one_of(field: str, value: object, allowed: Collection[object], where: str = "") -> Iterator[str]:
+    if value not in allowed:
+        choices = ", ".join(map(str, allowed))
+        yield f"{field} is {value!r}, but must be one of {choices}{where and f' {where}'}"

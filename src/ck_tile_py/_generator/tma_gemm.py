@@ -1,0 +1,119 @@
+"""The rules of include/ckt/hopper's GEMM. The tile and the cluster are chosen; the rest follows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .config import ELEMENT_BYTES, Value
+from .recipe import GpuRecipe, one_of
+from .wave_gemm import LAYOUTS
+
+_LINE_BYTES = 128
+_STAGING_BYTES_PER_ROW = 256
+_BARRIER_BYTES = 256
+_MAX_STAGES = 12
+
+
+def _derived(dtype: str, tile_m: int, tile_n: int) -> dict[str, Value]:
+    """A "wave" here is a warpgroup, and the warp tile is one wgmma."""
+    return {
+        "tile_k": _LINE_BYTES // ELEMENT_BYTES[dtype],
+        "wave_m": tile_m // 64,
+        "wave_n": 1,
+        "wave_k": 1,
+        "warp_tile_m": 64,
+        "warp_tile_n": tile_n,
+        "warp_tile_k": 32 // ELEMENT_BYTES[dtype],
+        "epilogue": "cshuffle",
+        "tf32": dtype == "fp32",
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TmaGemm(GpuRecipe):
+    layout: str
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    wave_m: int
+    wave_n: int
+    wave_k: int
+    warp_tile_m: int
+    warp_tile_n: int
+    warp_tile_k: int
+    pipeline: str
+    epilogue: str
+    cluster_m: int
+    tf32: bool
+
+    description = "pipeline tma"
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = {"layout": "rcr", "tile_m": 128, "tile_n": 128, "cluster_m": 1, **given}
+        derived = _derived(given["dtype"], chosen["tile_m"], chosen["tile_n"])
+        return {"pipeline": "tma", **derived, **chosen}
+
+    def problems(self) -> Iterator[str]:
+        where = f"with pipeline tma and {self.dtype}"
+        # wgmma transposes 16-bit operands only.
+        layouts = ["rcr"] if self.dtype == "fp32" else LAYOUTS
+        yield from one_of("layout", self.layout, layouts, where)
+        yield from one_of("tile_m", self.tile_m, [64, 128], where)
+        yield from one_of("tile_n", self.tile_n, [64, 128, 192, 256], where)
+        yield from one_of("cluster_m", self.cluster_m, [1, 2], where)
+        for name, value in _derived(self.dtype, self.tile_m, self.tile_n).items():
+            if getattr(self, name) != value:
+                yield f"{name} is {getattr(self, name)!r}, but must be {value!r} for this tile {where}"
+
+    @property
+    def _threads(self) -> int:
+        return (self.wave_m + 1) * 128
+
+    @property
+    def _stage_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * _LINE_BYTES
+
+    @property
+    def _other_bytes(self) -> int:
+        return self.tile_m * _STAGING_BYTES_PER_ROW + _BARRIER_BYTES
+
+    @property
+    def _stages(self) -> int:
+        return min((self.target.lds_bytes - self._other_bytes) // self._stage_bytes, _MAX_STAGES)
+
+    @property
+    def _lds_bytes(self) -> int:
+        return self._stages * self._stage_bytes + self._other_bytes
+
+    def name_parts(self) -> list[str]:
+        tile = f"{self.tile_m}x{self.tile_n}x{self.tile_k}"
+        return [self.layout, "tma", tile, f"cluster{self.cluster_m}", *["tf32"] * self.tf32]
+
+    def launch_facts(self) -> dict[str, Value]:
+        return {
+            "threads": self._threads,
+            "lds_bytes": self._lds_bytes,
+            "blocks_per_cu": 1,
+            "steps_in_flight": self._stages - 1,
+        }
+
+    @property
+    def source(self) -> str:
+        constants: dict[str, Value] = {
+            "tile_m": self.tile_m,
+            "tile_n": self.tile_n,
+            "transposed_a": self.layout[0] == "c",
+            "transposed_b": self.layout[1] == "r",
+            "cluster_m": self.cluster_m,
+            "stages": self._stages,
+            "threads": self._threads,
+            "lds_bytes": self._lds_bytes,
+        }
+        arguments = f"{self.name}, Kernel, {self._threads}"
+        definition = (
+            f"CKT_DEFINE_CLUSTER_KERNEL({arguments}, {self.cluster_m})"
+            if self.cluster_m > 1
+            else f"CKT_DEFINE_KERNEL({arguments}, {self._lds_bytes}, 1)"
+        )
+        return self.format_source("hopper/gemm.hpp", "hopper::Gemm", constants, definition)

@@ -1,0 +1,107 @@
+"""Runs each operation on a device, and checks it against float64."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _runtime, reference
+from ._devices import built_targets, devices
+from ._elementwise import add
+from ._errors import BuildError, DeviceError
+from ._gemm import gemm
+from ._kernel import last_kernel
+from ._validation import error_ratio, gemm_error_ratio, random_array
+
+_DTYPES = ("fp16", "bf16", "fp32")
+# The result's rows that are checked. Their number keeps the float64 product small.
+_CHECKED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: str
+    kernel: str = ""
+    error: float = math.inf
+    """As a share of the allowed error."""
+    speed: str = ""
+    failure: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= 1
+
+
+@dataclass(frozen=True)
+class _Case:
+    problem: str
+    run: Callable[..., Any]
+    check: Callable[[Any], float]
+    work: float
+    unit: str
+
+
+def default_devices() -> list[str]:
+    simulators = [f"sim:{target}" for target in built_targets() if target.startswith("gfx")]
+    return [*(device.name for device in devices()), *simulators]
+
+
+def run_on(device: str) -> Iterator[Outcome]:
+    simulated = device.startswith("sim:")
+    for case in _cases(256 if simulated else 1024 if device == "cpu" else 4096):
+        try:
+            error = case.check(case.run(device=device))
+            kernel = str(last_kernel())
+            speed = "" if simulated else f"{case.work / _seconds(case, device) / 1e9:,.0f} {case.unit}"
+        except (BuildError, DeviceError) as failure:
+            yield Outcome(case.problem, failure=str(failure))
+        else:
+            yield Outcome(case.problem, kernel, error, speed)
+
+
+def _cases(size: int) -> Iterator[_Case]:
+    draw = partial(random_array, np.random.default_rng(0))
+
+    def gemm_case(label: str, a: Any, b: Any, **epilogue: Any) -> _Case:
+        (m, k), n = a.shape, b.shape[1]
+        rows = np.unique(np.linspace(0, m - 1, _CHECKED_ROWS).astype(int))
+        return _Case(
+            f"gemm {m}x{n}x{k} {label}",
+            partial(gemm, a, b, **epilogue),
+            lambda result: gemm_error_ratio(result[rows], a[rows], b, **epilogue),
+            2.0 * m * n * k,
+            "GFLOP/s",
+        )
+
+    def add_case(dtype: str, x: Any, y: Any) -> _Case:
+        return _Case(
+            f"add {x.size} {dtype}",
+            partial(add, x, y),
+            # The fp32 sum is rounded too.
+            lambda result: error_ratio(result, reference.add(x, y), 2.0**-24 * abs(reference.add(x, y))),
+            3.0 * x.nbytes,
+            "GB/s",
+        )
+
+    for dtype in _DTYPES:
+        yield gemm_case(f"{dtype} rcr", draw((size, size), dtype), draw((size, size), dtype).T)
+    m, n, k = size // 2 + 1, size // 2 - 3, size // 2 + 5
+    a, b, bias = draw((k, m), "bf16").T, draw((k, n), "bf16"), draw((n,), "bf16")
+    yield gemm_case("bf16 crr, bias, gelu", a, b, bias=bias, alpha=k**-0.5, activation="gelu")
+    for dtype in _DTYPES:
+        yield add_case(dtype, draw((size * size + 1,), dtype), draw((size * size + 1,), dtype))
+
+
+def _seconds(case: _Case, device: str) -> float:
+    """The least of a few runs. A GPU's own clock leaves out the copies of host arrays."""
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        case.run(device=device)
+        elapsed = time.perf_counter() - start
+        times.append(elapsed if device == "cpu" else _runtime.latest_staged_seconds())
+    return min(times)

@@ -1,0 +1,190 @@
+"""Arrays in awkward places, and one way to run an operation on them on any device."""
+
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import ck_tile_py as ck
+from ck_tile_py._interop import numpy_dtype
+from ck_tile_py._validation import gemm_error_ratio, random_array
+
+ROOT = Path(__file__).parents[2]
+DTYPES = ["fp16", "bf16", "fp32"]
+LAYOUTS = ["rcr", "rrr", "crr", "ccr"]
+ACTIVATIONS = ["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish", ck.Clamp(-0.5, 2)]
+# One target of each family.
+GFX = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+
+needs_gpu = pytest.mark.skipif(len(ck.devices()) < 2, reason="needs a GPU")
+GPU = pytest.param("gpu", marks=needs_gpu)
+DEVICES = ["cpu", "sim:gfx942", GPU]
+EVERY_DEVICE = ["cpu", *(f"sim:{target}" for target in GFX), GPU]
+
+
+def arch_of(device):
+    return ck.devices()[1].arch if device == "gpu" else device.removeprefix("sim:")
+
+
+@functools.cache
+def torch_with_gpu():
+    try:
+        import torch
+    except ImportError:
+        return None
+    return torch if torch.cuda.is_available() else None
+
+
+def draw(shape, dtype, seed=0):
+    return random_array(np.random.default_rng([seed, *shape]), shape, dtype)
+
+
+def placed(values, order="r", pad=0, offset=0, steps=None):
+    """`values` as a view into NaN, `offset` elements past a 64-byte boundary.
+
+    `order` c reverses the dimensions in memory, `pad` lengthens the innermost one, and `steps`
+    spreads or reverses each.
+    """
+    steps = steps or (1,) * values.ndim
+    if order == "c":
+        return placed(values.T, "r", pad, offset, steps[::-1]).T
+    spans = [size * abs(step) for size, step in zip(values.shape, steps, strict=True)]
+    shape = [*spans[:-1], *(span + pad for span in spans[-1:])]
+    count = int(np.prod(shape))
+    memory = np.full(count + offset + 128, np.nan, values.dtype)
+    start = 32 + -memory.ctypes.data % 64 // values.itemsize + offset
+    whole = memory[start : start + count].reshape(shape)
+    view = whole[(..., *map(slice, spans))][(..., *(slice(None, None, step) for step in steps))]
+    view[...] = values
+    return view
+
+
+def nans(shape, dtype, **placement):
+    return placed(np.full(shape, np.nan, numpy_dtype(dtype)), **placement)
+
+
+def placements(rank):
+    """Keywords for `placed`. Half of them leave a matrix fit for vector loads."""
+    order = st.sampled_from("rc")
+    tidy = st.fixed_dictionaries({"order": order, "pad": st.sampled_from([0, 8])})
+    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, 2, -3])] * rank)
+    numbers = st.integers(0, 9)
+    return tidy | st.fixed_dictionaries({"order": order, "pad": numbers, "offset": numbers, "steps": steps})
+
+
+def operands(m, n, k, dtype, layout="rcr", **placement):
+    a = placed(draw((m, k), dtype, 1), layout[0], **placement)
+    return a, placed(draw((k, n), dtype, 2), layout[1], **placement)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+        ("manager_and_deleter", ctypes.c_void_p * 2),
+    )
+
+
+class DLPackView:
+    """A bare DLPack array with `view`'s type, shape and strides, at any address."""
+
+    def __init__(self, view, address, device=(1, 0)):
+        self._device = device
+        self._shape = np.array(view.shape, np.int64)
+        self._strides = np.array(view.strides, np.int64) // view.itemsize
+        dtype = (4 if view.dtype.name == "bfloat16" else 2, 8 * view.itemsize, 1, 0)
+        self._tensor = _Tensor(
+            address, device, view.ndim, dtype, self._shape.ctypes.data, self._strides.ctypes.data
+        )
+
+    def __dlpack_device__(self):
+        return self._device
+
+    def __dlpack__(self, stream=None):
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
+        return new_capsule(ctypes.addressof(self._tensor), b"dltensor", None)
+
+
+def _memory_of(view):
+    while isinstance(view.base, np.ndarray):
+        view = view.base
+    return view.reshape(-1, order="A").view(np.uint8)
+
+
+def run(operation, device, *arrays, out, **keywords):
+    """Runs with the arrays' own strides and alignment, and checks that only `out` changed."""
+    views = [v for v in (*arrays, out, *keywords.values()) if isinstance(v, np.ndarray)]
+    memories = {_memory_of(view).ctypes.data: _memory_of(view) for view in views}
+    before = {address: memory.copy() for address, memory in memories.items()}
+    old_out = out.copy()
+
+    if device == "gpu" and (torch := torch_with_gpu()):
+        # Host arrays would reach the GPU as dense copies, so their memory is mirrored whole.
+        mirrors = {
+            address: torch.empty(address % 16 + memory.size, dtype=torch.uint8, device="cuda")[
+                address % 16 :
+            ].copy_(torch.from_numpy(memory))
+            for address, memory in memories.items()
+        }
+
+        def mirror(view):
+            if not isinstance(view, np.ndarray):
+                return view
+            origin = _memory_of(view).ctypes.data
+            address = mirrors[origin].data_ptr() + view.ctypes.data - origin
+            return DLPackView(view, address, (10 if torch.version.hip else 2, 0))
+
+        operation(*map(mirror, arrays), out=mirror(out), **{k: mirror(v) for k, v in keywords.items()})
+        for address, memory in memories.items():
+            memory[...] = mirrors[address].cpu().numpy()
+    else:
+        assert operation(*arrays, out=out, device=device, **keywords) is out
+
+    result = out.copy()
+    out[...] = old_out
+    for address, memory in memories.items():
+        assert np.array_equal(memory, before[address]), "memory outside `out` changed"
+    return result
+
+
+def check_gemm(device, a, b, *, out=None, kernel=None, allow_tf32=False, **epilogue):
+    """Runs a GEMM into NaN, compares each element with float64, and returns the result."""
+    if out is None:
+        out = placed(np.full(a.shape[:-1] + b.shape[1:], np.nan, a.dtype))
+    options = {"kernel": kernel, "allow_tf32": allow_tf32, "out_dtype": out.dtype}
+    result = run(ck.gemm, device, a, b, out=out, **options, **epilogue)
+    assert gemm_error_ratio(result, a, b, allow_tf32=allow_tf32, **epilogue) <= 1, ck.last_kernel()
+    return result
+
+
+def run_python(code, **environment):
+    """Runs code in a new interpreter, with `ck` and `np` imported, and returns what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", f"import numpy as np, ck_tile_py as ck\n{code}"],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def compile_library(source, output):
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT / 'include'}"]
+    subprocess.run([*compiler, *flags, source, "-o", output], check=True)
+    return output

@@ -1,0 +1,129 @@
+"""Kinds of input on which other libraries have failed."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from support import DEVICES, EVERY_DEVICE, check_gemm, draw, nans, operands, placed
+
+import ck_tile_py as ck
+from ck_tile_py import _runtime
+from ck_tile_py._interop import numpy_dtype
+from ck_tile_py._validation import gemm_error_ratio
+
+_MAP_NORESERVE = 0x4000
+
+
+def sparse(shape, dtype):
+    """Zeros that take memory only where they are written."""
+    size = int(np.prod(shape)) * numpy_dtype(dtype).itemsize
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    return np.frombuffer(memory, numpy_dtype(dtype)).reshape(shape)
+
+
+def before_a_guard_page(values):
+    """A row-major copy whose last byte is the last one that can be read."""
+    pages = -(-values.nbytes // mmap.PAGESIZE)
+    memory = sparse(((pages + 1) * mmap.PAGESIZE // values.itemsize,), "fp16")
+    end = pages * mmap.PAGESIZE
+    guard = ctypes.c_void_p(memory.ctypes.data + end)
+    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[: end // values.itemsize][-values.size :].reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.parametrize("device", EVERY_DEVICE)
+@pytest.mark.parametrize("shape", [(128, 128, 133), (256, 256, 1000)])
+def test_the_tail_of_k_is_summed_and_nothing_past_it_is_read(device, shape):
+    m, n, k = shape
+    a, b = before_a_guard_page(draw((m, k), "fp16", 1)), before_a_guard_page(draw((n, k), "fp16", 2)).T
+    assert gemm_error_ratio(ck.gemm(a, b, device=device), a, b) <= 1
+    # Aligned rows whose padding is NaN.
+    check_gemm(device, *operands(m, n, k, "fp16", pad=-k % 8 + 8))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_deep_sum_stays_in_fp32(device):
+    check_gemm(device, *operands(32, 512, 7168, "bf16"))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_padded_rows_and_a_misaligned_bias_give_what_dense_copies_do(device):
+    a, b, bias = (np.sign(draw(shape, "bf16")) for shape in ((72, 128), (128, 136), (136,)))
+    dense = check_gemm(device, a, placed(b, "c"), bias=placed(bias))
+    for pad in (8, 3):
+        awkward = check_gemm(device, a, placed(b, "c", pad=pad), bias=placed(bias, offset=1))
+        assert np.array_equal(awkward, dense)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_beta_zero_does_not_read_c(device):
+    a, b = operands(72, 72, 72, "fp16")
+    c = nans((72, 72), "fp16")
+    assert not np.isnan(check_gemm(device, a, b, c=c, beta=0)).any()
+    assert not np.isnan(check_gemm(device, a, b, c=c, beta=0, out=c)).any()
+
+
+@pytest.mark.parametrize("device", EVERY_DEVICE)
+@pytest.mark.parametrize("size", [3, 64])
+def test_bf16_rounds_to_nearest_with_ties_to_even(device, size):
+    a = np.zeros((size, size), numpy_dtype("bf16"))
+    a[:3, :2] = [[1, 0.005859375], [1, 0.00390625], [1.0078125, 0.00390625]]
+    result = check_gemm(device, a, placed(np.ones_like(a), "c"))
+    assert result[:3, 0].tolist() == [1.0078125, 1.0, 1.015625]
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:gfx942", "sim:gfx1100"])
+@pytest.mark.parametrize("layout", ["rcr", "crr"])
+@pytest.mark.parametrize("pitch", [1 << 26, (1 << 26) + 1])
+def test_lines_spread_over_more_than_4_gib(device, layout, pitch):
+    def spread(values, order):
+        if order == "c":
+            return spread(values.T, "r").T
+        view = sparse((72, pitch), "fp16")[:, :72]
+        view[...] = values
+        return view
+
+    a, b = spread(draw((72, 72), "fp16", 1), layout[0]), spread(draw((72, 72), "fp16", 2), layout[1])
+    out = spread(nans((72, 72), "fp16"), "r")
+    assert gemm_error_ratio(ck.gemm(a, b, out=out, device=device), a, b) <= 1
+
+
+@pytest.fixture
+def simulate_only():
+    yield _runtime.simulate_only
+    _runtime.simulate_only([])
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+@pytest.mark.parametrize("shape", [(1 << 20, 8192, 4096), (8192, 1 << 20, 4096)])
+def test_the_last_workgroup_of_arrays_past_2_to_the_32_elements(simulate_only, target, shape):
+    m, n, k = (size + 256 for size in shape)
+    a, b, out = sparse((m, k), "fp16"), sparse((n, k), "fp16").T, sparse((m, n), "fp16")
+    a[-256:], b[:, -256:] = draw((256, k), "fp16", 1), draw((k, 256), "fp16", 2)
+    kernel = ck.select(ck.GemmProblem(m, n, k), target)
+    rows, columns = kernel.config.tile_m, kernel.config.tile_n
+    tiles = (m // rows) * (n // columns)
+    # Each die ends its stretch among the last eight workgroups.
+    simulate_only(range(tiles - 8, tiles))
+    ck.gemm(a, b, out=out, device=f"sim:{target}")
+    assert gemm_error_ratio(out[-rows:, -columns:], a[-rows:], b[:, -columns:]) <= 1
+
+
+def test_more_tiles_than_one_grid_holds(simulate_only):
+    first_of_second_grid = 64 << 21
+    a, out = sparse((first_of_second_grid + 64, 8), "fp16"), sparse((first_of_second_grid + 64, 8), "fp16")
+    a[-64:], b = draw((64, 8), "fp16"), draw((8, 8), "fp16")
+    simulate_only([0])
+    ck.gemm(a, b, out=out, device="sim:gfx1201", kernel=ck.KernelConfig(layout="any"))
+    assert gemm_error_ratio(out[-64:], a[-64:], b) <= 1
+
+
+def test_an_operand_of_more_than_2_to_the_32_elements_on_the_cpu():
+    a, b = sparse(((1 << 20) + 8, 4096), "bf16"), draw((4096,), "bf16")
+    a[-8:] = draw((8, 4096), "bf16")
+    result = ck.gemm(a, b)
+    assert gemm_error_ratio(result[-8:], a[-8:], b) <= 1
+    assert not result[:-8].any()

@@ -1,0 +1,148 @@
+"""PyTorch tensors on the CPU and on a GPU, with its streams and graphs."""
+
+import numpy as np
+import pytest
+from support import torch_with_gpu
+
+import ck_tile_py as ck
+from ck_tile_py._validation import gemm_error_ratio
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+needs_gpu = pytest.mark.skipif(not torch_with_gpu(), reason="needs a GPU that PyTorch can use")
+PLACES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+def randn(*shape, dtype=torch.bfloat16, device="cuda"):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape))).to(device, dtype)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_tensors_in_tensors_out(place, dtype):
+    x, weight, bias = (randn(*s, dtype=dtype, device=place) for s in ((70, 96), (56, 96), (56,)))
+    result = ck.gemm(x, weight.T, bias=bias, activation="gelu")
+    assert (type(result), result.dtype, result.device) == (torch.Tensor, dtype, x.device)
+    assert result.is_contiguous()
+    assert gemm_error_ratio(result, x, weight.T, bias=bias, activation="gelu") <= 1
+    assert ck.gemm(x, weight.T, out_dtype=torch.float32).dtype == torch.float32
+    assert ck.gemm(x[:0], weight.T).shape == (0, 56)
+    assert torch.equal(ck.add(x, x[0]), x + x[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("relu", torch.relu),
+        ("gelu", torch.nn.functional.gelu),
+        ("gelu_tanh", lambda x: torch.nn.functional.gelu(x, approximate="tanh")),
+        ("silu", torch.nn.functional.silu),
+        ("sigmoid", torch.sigmoid),
+        ("tanh", torch.tanh),
+        ("hardswish", torch.nn.functional.hardswish),
+    ],
+)
+def test_the_reference_agrees_with_pytorch(name, function):
+    x = torch.linspace(-8, 8, 161, dtype=torch.float64)[:, None]
+    ours = ck.reference.gemm(x, np.ones((1, 1)), activation=name)
+    np.testing.assert_allclose(ours, function(x).numpy(), atol=1e-14)
+
+
+def test_host_tensors_run_in_the_simulator_and_mix_with_numpy():
+    a, b = randn(16, 24, dtype=torch.float16, device="cpu"), np.ones((24, 8), np.float16)
+    result = ck.gemm(a, b, device="sim:gfx942")
+    assert isinstance(result, torch.Tensor)
+    assert gemm_error_ratio(result, a, b) <= 1
+
+
+def test_tensors_that_would_be_misread_are_refused():
+    dense = torch.ones(4, 4)
+    weight = torch.nn.Parameter(dense)
+    for tensor, error, words in [
+        (weight, ValueError, "b requires gradients"),
+        (torch.ones(4, 4, dtype=torch.complex64).conj().imag, ValueError, "b is a negated view"),
+        (dense.to_sparse(), TypeError, "b is not a dense"),
+        (dense.to("meta"), TypeError, "b is not a dense"),
+        (dense.double(), TypeError, "b has type torch.float64"),
+    ]:
+        with pytest.raises(error, match=words):
+            ck.gemm(dense, tensor)
+    with torch.no_grad():
+        assert (ck.gemm(dense, weight) == 4).all()
+
+
+@needs_gpu
+def test_arrays_and_device_must_agree():
+    a = randn(8, 8)
+    assert torch.equal(ck.gemm(a, a, device="gpu:0"), ck.gemm(a, a))
+    with pytest.raises(ValueError, match="b is on the host"):
+        ck.gemm(a, a.cpu())
+    with pytest.raises(ValueError, match="where the call must run"):
+        ck.gemm(a, a, device="cpu")
+
+
+# The second needs workspace and helper kernels.
+SIZES = [1024, 1027]
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("named", [False, True])
+def test_all_work_is_on_the_caller_s_busy_stream(size, named):
+    source, b = randn(size, size), randn(size, size).T
+    expected = ck.gemm(source, b)
+    a = torch.full_like(source, torch.nan)
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1_000_000_000)
+        a.copy_(source)
+        if not named:
+            result = ck.gemm(a, b)
+    if named:
+        result = ck.gemm(a, b, stream=side)
+    assert not side.query(), "the call synchronised"
+    side.synchronize()
+    assert torch.equal(result, expected)
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", SIZES)
+def test_a_graph_captures_even_the_first_call(size):
+    a, b = randn(size, size, dtype=torch.float16), randn(size, size, dtype=torch.float16)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = ck.add(ck.gemm(a.T, b, activation="relu"), b)
+    for _ in range(3):
+        a.normal_()
+        graph.replay()
+        assert torch.equal(result, ck.gemm(a.T, b, activation="relu") + b)
+
+
+@needs_gpu
+def test_two_streams_at_once_share_no_workspace():
+    inputs = [randn(1027, 1027), randn(1027, 1027) * 2]
+    expected = [ck.gemm(a, a) for a in inputs]
+    streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+    wrong = [torch.zeros((), device="cuda") for _ in streams]
+    torch.cuda.synchronize()
+    for _ in range(500):
+        for a, right, stream, count in zip(inputs, expected, streams, wrong, strict=True):
+            with torch.cuda.stream(stream):
+                count += (ck.gemm(a, a) != right).sum()
+    torch.cuda.synchronize()
+    assert [count.item() for count in wrong] == [0, 0]
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(66_000, 66_000, 64), (1_100_000, 64, 4096), (1_100_000, 64, 4095)])
+@pytest.mark.parametrize("pipeline", [None, "compv4"])
+def test_arrays_of_more_than_2_to_the_32_elements(shape, pipeline):
+    if torch.cuda.mem_get_info()[1] < 40 << 30:
+        pytest.skip("needs 40 GiB of GPU memory")
+    m, n, k = shape
+    a, b = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+    result = ck.gemm(a, b.T, kernel=pipeline and ck.KernelConfig(pipeline=pipeline))
+    rows = torch.linspace(0, m - 1, 64, dtype=torch.float64).long()
+    assert gemm_error_ratio(result[rows], a[rows], b.T) <= 1
+    if result.numel() > 2**32:
+        assert torch.equal(ck.add(result, result)[rows], 2 * result[rows])
