@@ -8,6 +8,8 @@ target_include_directories(ckt_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(ckt_runtime PUBLIC cxx_std_20)
 target_compile_options(ckt_runtime PRIVATE -fno-semantic-interposition)
 target_link_libraries(ckt_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Its worker threads never stop, so it must never be unloaded.
+target_link_options(ckt_runtime PRIVATE LINKER:-z,nodelete)
 
 function(ckt_add_family family cpu_source)
   file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)

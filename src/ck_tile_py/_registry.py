@@ -72,6 +72,7 @@ def kernels_of(arch: str) -> dict[str, Kernel]:
 
 # Kernels outside the sets, so that each is made once and can be named again.
 _declared: dict[str, Kernel] = {}
+_by_config: dict[str, Kernel] = {}
 
 
 def native_kernel(choice: object, op: str, arch: str, dtype: str, layout: str) -> _runtime.Kernel:
@@ -84,7 +85,7 @@ def native_kernel(choice: object, op: str, arch: str, dtype: str, layout: str) -
         config = with_defaults(choice, op=op, arch=arch, dtype=dtype)
         if layout and config.layout is None and config.op == op and CPU not in (config.arch, arch):
             config = replace(config, layout=layout)
-        return kernel_of(config)._native
+        return _kernel_of(config)._native
     raise TypeError(
         f"kernel is a {type(choice).__name__}, but must be a Kernel, a name or a KernelConfig"
     )
@@ -100,13 +101,15 @@ def _named(name: str, arch: str) -> Kernel:
     raise UnsupportedError(_unknown_name(name, kernels_of(arch)))
 
 
-@functools.cache
-def kernel_of(config: KernelConfig) -> Kernel:
-    from ._generator.instance import recipe_of
+def _kernel_of(config: KernelConfig) -> Kernel:
+    # By its text, as a config's values may be unhashable, or equal a valid one as 64.0 does 64.
+    if (key := repr(config)) not in _by_config:
+        from ._generator.instance import recipe_of
 
-    recipe = recipe_of(config)
-    known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
-    return known or _declared.setdefault(recipe.name, wrap(_runtime.new_kernel(recipe.row)))
+        recipe = recipe_of(config)
+        known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
+        _by_config[key] = known or _declared.setdefault(recipe.name, wrap(_runtime.new_kernel(recipe.row)))
+    return _by_config[key]
 
 
 def _unknown_name(name: str, known: Iterable[str]) -> str:

@@ -52,6 +52,16 @@ CKT_DEVICE void multiply_stage(WaveTile<Config>& tile, arch::Lds lds, uint32_t s
       arch::schedule_fence();
     }
     refill();
+  } else if constexpr (Tile::kProductsPerSlice == 0) {
+    // With no matrix unit a slice is many registers, and a second one would spill.
+    refill();
+    typename Tile::Slice slice;
+    CKT_UNROLL
+    for (int s = 0; s < kSlices; ++s) {
+      tile.read(slice, lds, stage, s);
+      tile.multiply(slice);
+      arch::schedule_fence();
+    }
   } else {
     // A wave goes on by itself, reading each slice under the products of the one before.
     typename Tile::Slice slices[2];
