@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,12 +25,12 @@
 namespace ckt::cpu {
 namespace {
 
-constexpr int kMostThreads = 1024;
-
 struct Features {
+  bool is_intel = false;
   bool avx2 = false;
   bool avx512 = false;
   bool avx512_bf16 = false;
+  bool amx_bf16 = false;
 };
 
 Features detect_features() {
@@ -37,11 +38,12 @@ Features detect_features() {
 #if defined(__x86_64__)
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  features.is_intel = __get_cpuid(0, &eax, &ebx, &ecx, &edx) && ebx == signature_INTEL_ebx;
   if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx)) return features;
   if (!has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return features;
 
   // The registers that the operating system saves on a context switch.
-  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6, kTileState = 0x60000;
   unsigned saved = 0;
   asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
 
@@ -49,11 +51,24 @@ Features detect_features() {
   features.avx2 = has(saved, kYmmState) && has(ebx, bit_AVX2);
   features.avx512 = features.avx2 && has(saved, kZmmState) &&
                     has(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
+  constexpr unsigned kAmxBf16 = 1u << 22, kAmxTile = 1u << 24;
+  const bool has_tiles = has(saved, kTileState) && has(edx, kAmxBf16 | kAmxTile);
   features.avx512_bf16 = features.avx512 && eax >= 1 &&
                          __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) &&
                          has(eax, bit_AVX512BF16);
+  features.amx_bf16 = features.avx512_bf16 && has_tiles;
 #endif
   return features;
+}
+
+// Linux refuses before 5.16, and while any thread's signal stack is too small for the tiles.
+bool request_tile_state() {
+#if defined(__x86_64__)
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -150,7 +165,18 @@ int64_t detect_level2_cache_bytes() {
 // Atomics, not function-local statics: a fork during one's initialisation would hang the child.
 std::atomic<int> known_thread_count;
 std::atomic<int64_t> known_level2_cache_bytes;
+enum class Permission { unknown, granted, refused };
+std::atomic<Permission> known_tile_permission;
 const Features kFeatures = detect_features();
+
+// The first answer stands, so that a process keeps to one kernel and its bits.
+bool may_use_tiles() {
+  if (Permission known = known_tile_permission; known == Permission::unknown) {
+    known_tile_permission.compare_exchange_strong(
+        known, request_tile_state() ? Permission::granted : Permission::refused);
+  }
+  return known_tile_permission == Permission::granted;
+}
 
 // A child often narrows its affinity or sets its own count.
 [[maybe_unused]] const int kForkHandler =
@@ -187,11 +213,14 @@ class Buffer {
 }  // namespace
 
 bool supports(std::string_view isa) {
+  if (isa == "amx_bf16") return kFeatures.amx_bf16 && may_use_tiles();
   if (isa == "avx512_bf16") return kFeatures.avx512_bf16;
   if (isa == "avx512") return kFeatures.avx512;
   if (isa == "avx2") return kFeatures.avx2;
   return isa == "portable";
 }
+
+bool has_slow_bf16_pairs() { return kFeatures.is_intel; }
 
 int thread_count() {
   if (const int count = known_thread_count) return count;

@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,6 +20,10 @@ namespace {
 // Long enough to bridge calls made in a Python loop; short enough to leave the cores to whichever
 // pool runs next.
 constexpr std::chrono::microseconds kSpinTime{200};
+
+// A thread that finishes early stays awake so many spins more for the others. Asleep, it would be
+// late for the next call, and make that one uneven too.
+constexpr int kMostSpinsDuringCall = 15;
 
 #if defined(__x86_64__)
 constexpr uint64_t kStandardFloatMode = 0x1f80;
@@ -55,6 +60,18 @@ class StandardFloatMode {
   const uint64_t saved_ = float_mode();
 };
 
+template <class Condition>
+bool spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 32; ++i) {
+      if (condition()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
 // Lets threads wait for a condition on atomics, with no system call unless one of them sleeps.
 class Signal {
  public:
@@ -78,20 +95,39 @@ class Signal {
   }
 
  private:
-  template <class Condition>
-  static bool spin_until(const Condition& condition) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    do {
-      for (int i = 0; i < 32; ++i) {
-        if (condition()) return true;
-        relax();
-      }
-    } while (std::chrono::steady_clock::now() < deadline);
-    return false;
-  }
-
   std::atomic<uint32_t> epoch_ = 0;
   std::atomic<int> sleepers_ = 0;
+};
+
+// Deals tasks out so that a thread meets the same ones in every call, and may find their data in
+// its cache. A thread that has used up its share takes from the others.
+class Shares {
+ public:
+  void deal(int64_t first, int64_t end, int threads) {
+    count_ = threads;
+    const int64_t each = (end - first) / threads, extra = (end - first) % threads;
+    for (int i = 0; i < threads; ++i) {
+      shares_[i].next.store(first, std::memory_order_relaxed);
+      shares_[i].end = first += each + (i < extra);
+    }
+  }
+
+  // Only for a thread that has claimed a task, so that one is sure to be left.
+  int64_t take(int thread) {
+    for (int i = thread % count_;; i = (i + 1) % count_) {
+      Share& share = shares_[i];
+      if (i != thread && share.next >= share.end) continue;
+      if (const int64_t task = share.next++; task < share.end) return task;
+    }
+  }
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  int count_ = 0;
+  Share shares_[kMostThreads];
 };
 
 // Serves one call at a time. A worker looks at the job only while it holds one of its tasks, so
@@ -104,15 +140,15 @@ class Pool {
     if (helpers == 0 || is_taken_.exchange(true)) return false;
     function_ = function;
     context_ = context;
-    end_ = end;
+    shares_.deal(first, end, helpers + 1);
     has_failed_ = false;
     unfinished_ = end - first;
     unclaimed_ = end - first;
     work_posted_.wake(helpers, workers_);
     start_workers(helpers);
 
-    run_unclaimed_tasks();
-    work_done_.wait_until([&] { return unfinished_ == 0; });
+    run_unclaimed_tasks(0);
+    wait_until(work_done_, [&] { return unfinished_ == 0; });
     std::exception_ptr error;
     error.swap(error_);
     is_taken_ = false;
@@ -121,12 +157,20 @@ class Pool {
   }
 
  private:
-  void run_unclaimed_tasks() {
+  template <class Condition>
+  void wait_until(Signal& signal, const Condition& condition) {
+    for (int spins = 0; spins < kMostSpinsDuringCall && unfinished_ > 0; ++spins) {
+      if (spin_until(condition)) return;
+      sched_yield();  // The late thread may be waiting for this core.
+    }
+    signal.wait_until(condition);
+  }
+
+  void run_unclaimed_tasks(int thread) {
     while (unclaimed_ > 0) {
-      const int64_t ticket = unclaimed_--;
-      if (ticket <= 0) return;
+      if (unclaimed_-- <= 0) return;
       try {
-        if (!has_failed_) function_(context_, end_ - ticket);
+        if (!has_failed_) function_(context_, shares_.take(thread));
       } catch (...) {
         if (!has_failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -153,17 +197,18 @@ class Pool {
   static void* work(void* argument) {
     Pool& pool = *static_cast<Pool*>(argument);
     pthread_setname_np(pthread_self(), "ck_tile");
+    const int thread = ++pool.numbered_workers_;
     while (true) {
-      pool.work_posted_.wait_until([&] { return pool.unclaimed_ > 0; });
-      pool.run_unclaimed_tasks();
+      pool.wait_until(pool.work_posted_, [&] { return pool.unclaimed_ > 0; });
+      pool.run_unclaimed_tasks(thread);
     }
   }
 
   std::atomic<bool> is_taken_ = false;
   int workers_ = 0;
+  std::atomic<int> numbered_workers_ = 0;
   TaskFunction function_ = nullptr;
   const void* context_ = nullptr;
-  int64_t end_ = 0;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
 
@@ -172,6 +217,7 @@ class Pool {
   Signal work_posted_;
   alignas(128) std::atomic<int64_t> unfinished_ = 0;
   Signal work_done_;
+  Shares shares_;
 };
 
 // Never destroyed, as workers may still be running while the process exits.

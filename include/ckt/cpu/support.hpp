@@ -7,7 +7,14 @@
 namespace ckt::cpu {
 
 // Whether the processor and the operating system can run this instruction set's kernels.
+// Asking about amx_bf16 asks Linux to let the process use tiles, which its children inherit.
 bool supports(std::string_view isa);
+
+// Whether vdpbf16ps loses to widening and fp32 multiply-adds, as it does on Intel's cores.
+bool has_slow_bf16_pairs();
+
+// The most threads that may be asked for.
+inline constexpr int kMostThreads = 1024;
 
 // CK_TILE_NUM_THREADS, else OMP_NUM_THREADS, else the cores that affinity and cgroup quota allow.
 // Read once in each process. Throws std::invalid_argument if CK_TILE_NUM_THREADS is malformed.
