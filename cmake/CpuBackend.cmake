@@ -12,7 +12,7 @@ set(CKT_CPU_SUPPORT_SOURCES
     "${CKT_CPU_ROOT}/lib/cpu/thread_pool.cpp")
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  set(CKT_CPU_ISAS avx512_bf16 avx512 avx2 portable)
+  set(CKT_CPU_ISAS amx_bf16 avx512_bf16 avx512 avx2 portable)
 else()
   set(CKT_CPU_ISAS portable)
 endif()
@@ -23,6 +23,7 @@ set(CKT_CPU_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(CKT_CPU_FLAGS_avx512
     ${CKT_CPU_FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
 set(CKT_CPU_FLAGS_avx512_bf16 ${CKT_CPU_FLAGS_avx512} -mavx512bf16)
+set(CKT_CPU_FLAGS_amx_bf16 ${CKT_CPU_FLAGS_avx512_bf16} -mamx-tile -mamx-bf16)
 
 # No result depends on -fno-trapping-math; it lets the activations' selects vectorise.
 set(CKT_CPU_FLAGS -O3 -fno-fast-math -fno-trapping-math)

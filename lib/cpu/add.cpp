@@ -3,6 +3,8 @@
 #include "ckt/cpu/thread_pool.hpp"
 #include "ckt/cpu/vector.hpp"
 
+// The bf16 sets have nothing to add to avx512.
+#if !defined(CKT_CPU_AVX512_BF16)
 namespace ckt::cpu::CKT_CPU_ISA {
 namespace {
 
@@ -76,3 +78,4 @@ void add(const AddParams& params) {
 CKT_CPU_ENTRY(add, )(const void* params) {
   ckt::cpu::CKT_CPU_ISA::add(*static_cast<const ckt::AddParams*>(params));
 }
+#endif

@@ -1,5 +1,7 @@
 // Every instruction set that this machine has, against double precision, between guard pages.
+#include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +20,7 @@
 using namespace ckt;
 
 #if defined(__x86_64__)
-#define EACH_ISA(X) X(avx512_bf16) X(avx512) X(avx2) X(portable)
+#define EACH_ISA(X) X(avx512) X(avx2) X(portable)
 #else
 #define EACH_ISA(X) X(portable)
 #endif
@@ -27,24 +29,39 @@ using Entry = void(const void*);
 #define DECLARE(isa) \
   extern "C" Entry ckt_cpu_gemm_##isa##_packed, ckt_cpu_gemm_##isa##_direct, ckt_cpu_add_##isa;
 EACH_ISA(DECLARE)
+extern "C" Entry ckt_cpu_gemm_amx_bf16_packed, ckt_cpu_gemm_avx512_bf16_packed,
+    ckt_cpu_gemm_avx512_bf16_direct;
 
 namespace {
 
-struct Isa {
-  const char* name;
-  Entry *packed, *direct, *add;
+struct Kernel {
+  std::string isa;
+  const char* path;
+  Entry* entry;
 };
 
-const std::vector<Isa>& supported_isas() {
-#define ROW(isa) \
-  {#isa, ckt_cpu_gemm_##isa##_packed, ckt_cpu_gemm_##isa##_direct, ckt_cpu_add_##isa},
-  static const std::vector<Isa> isas = [] {
-    std::vector<Isa> all = {EACH_ISA(ROW)};
-    std::erase_if(all, [](const Isa& isa) { return !cpu::supports(isa.name); });
-    for (const Isa& isa : all) std::printf("testing %s\n", isa.name);
-    return all;
-  }();
-  return isas;
+std::vector<Kernel> runnable(std::vector<Kernel> kernels, DType dtype) {
+  std::erase_if(kernels, [&](const Kernel& kernel) {
+    return !cpu::supports(kernel.isa) || (kernel.isa.ends_with("bf16") && dtype != DType::bf16);
+  });
+  return kernels;
+}
+
+std::vector<Kernel> gemm_kernels(DType dtype) {
+#define GEMM(isa, path) {#isa, #path, ckt_cpu_gemm_##isa##_##path},
+#define BOTH_PATHS(isa) GEMM(isa, packed) GEMM(isa, direct)
+  return runnable(
+      {
+#if defined(__x86_64__)
+          GEMM(amx_bf16, packed) BOTH_PATHS(avx512_bf16)
+#endif
+              EACH_ISA(BOTH_PATHS)},
+      dtype);
+}
+
+std::vector<Kernel> add_kernels(DType dtype) {
+#define ADD(isa) {#isa, "add", ckt_cpu_add_##isa},
+  return runnable({EACH_ISA(ADD)}, dtype);
 }
 
 constexpr DType kDTypes[] = {DType::fp32, DType::fp16, DType::bf16};
@@ -133,19 +150,17 @@ void check_gemm(int64_t m, int64_t n, int64_t k, DType dtype, int a_layout, int 
 
   const double rounding = std::array{0x1p-20, 0x1p-11, 0x1p-8}[static_cast<int>(out.ref.dtype)];
   const std::string before = out.bytes();
-  for (const Isa& isa : supported_isas()) {
-    for (Entry* entry : {isa.packed, isa.direct}) {
-      entry(&problem);
-      for (int64_t i = 0; i < m * n; ++i) {
-        const double error = std::abs(out(i / n, i % n) - expected[i]);
-        if (error <= rounding * std::abs(expected[i]) + 2e-7 * (k + 10)) continue;
-        std::printf("%s %s, %ldx%ldx%ld, type %d, layouts %d and %d: element %ld is off by %g\n",
-                    isa.name, entry == isa.packed ? "packed" : "direct", m, n, k,
-                    static_cast<int>(dtype), a_layout, b_layout, i, error);
-        CHECK(false);
-      }
-      out.restore(before);
+  for (const auto& [isa, path, entry] : gemm_kernels(problem.a.dtype)) {
+    entry(&problem);
+    for (int64_t i = 0; i < m * n; ++i) {
+      const double error = std::abs(out(i / n, i % n) - expected[i]);
+      if (error <= rounding * std::abs(expected[i]) + 2e-7 * (k + 10)) continue;
+      std::printf("%s %s, %ldx%ldx%ld, type %d, layouts %d and %d: element %ld is off by %g\n",
+                  isa.c_str(), path, m, n, k, static_cast<int>(dtype), a_layout, b_layout, i,
+                  error);
+      CHECK(false);
     }
+    out.restore(before);
   }
 }
 
@@ -156,6 +171,42 @@ GemmParams dense_problem(int64_t m, int64_t n, int64_t k, DType dtype) {
 }
 
 }  // namespace
+
+#if defined(__x86_64__)
+// Comes first, as a process asks for the tiles only once.
+TEST(a_refusal_of_the_tiles_means_no_amx) {
+  if (fork() == 0) {
+    static char too_small_for_tiles[8192];
+    const stack_t stack = {too_small_for_tiles, 0, sizeof(too_small_for_tiles)};
+    sigaltstack(&stack, nullptr);
+    constexpr long kRequestPermission = 0x1023, kTileData = 18;
+    const bool is_refused = syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0;
+    if (!is_refused) std::puts("skipped: this system grants the tiles regardless");
+    std::fflush(stdout);
+    _exit(is_refused && cpu::supports("amx_bf16"));
+  }
+  int status = -1;
+  CHECK(wait(&status) > 0 && status == 0);
+}
+
+TEST(amx_releases_its_tiles) {
+  if (!cpu::supports("amx_bf16")) return void(std::puts("skipped: no AMX"));
+  const Matrix a(8, 8, DType::bf16, kRowMajor), out(8, 8, DType::bf16, kRowMajor);
+  GemmParams problem = {8, 8, 8, a.ref, a.ref, {}};
+  problem.epilogue.out = out.ref;
+  ckt_cpu_gemm_amx_bf16_packed(&problem);
+  constexpr unsigned kTileState = 0x60000;
+  unsigned state_in_use = 0;
+  asm volatile("xgetbv" : "=a"(state_in_use) : "c"(1) : "edx");
+  CHECK((state_in_use & kTileState) == 0);
+}
+#endif
+
+TEST(list_the_kernels_under_test) {
+  for (const Kernel& kernel : gemm_kernels(DType::bf16)) {
+    std::printf("testing %s %s\n", kernel.isa.c_str(), kernel.path);
+  }
+}
 
 TEST(gemm_of_small_shapes_in_every_layout) {
   for (int round = 0; round < 1500; ++round) {
@@ -176,6 +227,40 @@ TEST(gemm_across_blocks_steps_and_slices) {
   }
 }
 
+// Rows of whole cache lines, which the matrix unit reads in place.
+TEST(gemm_of_aligned_operands) {
+  const int64_t shapes[][3] = {{16, 16, 32}, {48, 40, 96}, {75, 64, 2112}, {20, 176, 4160}};
+  for (const auto& [m, n, k] : shapes) {
+    for (const int a_layout : {kRowMajor, kOneRow}) {
+      for (const int b_layout : {kRowMajor, kColumnMajor}) {
+        check_gemm(m, n, k, DType::bf16, a_layout, b_layout);
+      }
+    }
+  }
+}
+
+TEST(gemm_rounds_every_bit_pattern_of_c_once) {
+  constexpr int64_t kRows = 100, kColumns = 203;
+  for (const int layout : {kRowMajor, kColumnMajor}) {
+    Matrix c(kRows, kColumns, DType::fp32, kRowMajor), out(kRows, kColumns, DType::bf16, layout);
+    std::string noise = c.bytes();
+    for (char& byte : noise) byte = static_cast<char>(pick(8) ? pick(256) : 0);
+    c.restore(noise);
+    GemmParams problem = dense_problem(kRows, kColumns, 0, DType::bf16);
+    problem.epilogue = {.out = out.ref, .bias = {}, .c = c.ref, .beta = 1};
+    for (const Kernel& kernel : gemm_kernels(DType::bf16)) {
+      out.restore(std::string(out.bytes().size(), 1));
+      kernel.entry(&problem);
+      for (int64_t i = 0; i < kRows; ++i) {
+        for (int64_t j = 0; j < kColumns; ++j) {
+          CHECK(std::isnan(c(i, j)) ? std::isnan(out(i, j))
+                                    : out(i, j) == widen(round_to_bfloat16(c(i, j))));
+        }
+      }
+    }
+  }
+}
+
 TEST(gemm_indexes_beyond_32_bits) {
   constexpr int64_t kStride = (int64_t{1} << 32) + 5, kBytes = (kStride + 64) * sizeof(float);
   void* const sparse = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
@@ -185,35 +270,31 @@ TEST(gemm_indexes_beyond_32_bits) {
   for (int i = 0; i < 20; ++i) data[i] = 1, data[kStride + i] = 2;
   GemmParams problem = {2, 2, 20, {data, kStride, 1}, {data, 1, kStride}, {}};
   problem.epilogue.out = {data + 32, kStride, 1};
-  for (const Isa& isa : supported_isas()) {
-    for (Entry* entry : {isa.packed, isa.direct}) {
-      data[33] = data[kStride + 33] = 0;
-      entry(&problem);
-      CHECK(data[33] == 40 && data[kStride + 33] == 80);
-    }
+  for (const auto& [isa, path, entry] : gemm_kernels(problem.a.dtype)) {
+    data[33] = data[kStride + 33] = 0;
+    entry(&problem);
+    CHECK(data[33] == 40 && data[kStride + 33] == 80);
   }
   munmap(sparse, kBytes);
 }
 
 TEST(gemm_gives_the_same_bits_on_any_thread_count) {
-  const int64_t shapes[][3] = {{203, 301, 600}, {3, 1501, 1200}, {20, 21, 40000}};
+  const int64_t shapes[][3] = {{203, 301, 600}, {3, 1501, 1200}, {20, 21, 40000}, {208, 160, 2304}};
   for (const auto& [m, n, k] : shapes) {
     for (const int layout : {kRowMajor, kColumnMajor}) {
-      const DType dtype = kDTypes[pick(3)];
+      const DType dtype = layout == kColumnMajor ? DType::bf16 : kDTypes[pick(3)];
       Matrix a(m, k, dtype, kRowMajor), b(k, n, dtype, layout), out(m, n, DType::fp32, kRowMajor);
       GemmParams problem = {m, n, k, a.ref, b.ref, {}};
       problem.epilogue.out = out.ref;
       problem.epilogue.activation = Activation::gelu;
-      for (const Isa& isa : supported_isas()) {
-        for (Entry* entry : {isa.packed, isa.direct}) {
-          entry(&problem);
-          const std::string expected = out.bytes();
-          for (const char* threads : {"1", "3", "32"}) {
-            out.restore(std::string(expected.size(), 0));
-            // A child reads the thread count afresh, and shares the matrices.
-            if (fork() == 0) setenv("CK_TILE_NUM_THREADS", threads, 1), entry(&problem), _exit(0);
-            CHECK(wait(nullptr) > 0 && out.bytes() == expected);
-          }
+      for (const auto& [isa, path, entry] : gemm_kernels(problem.a.dtype)) {
+        entry(&problem);
+        const std::string expected = out.bytes();
+        for (const char* threads : {"1", "3", "32"}) {
+          out.restore(std::string(expected.size(), 0));
+          // A child reads the thread count afresh, and shares the matrices.
+          if (fork() == 0) setenv("CK_TILE_NUM_THREADS", threads, 1), entry(&problem), _exit(0);
+          CHECK(wait(nullptr) > 0 && out.bytes() == expected);
         }
       }
     }
@@ -239,9 +320,9 @@ TEST(add_rounds_every_bit_pattern_once) {
     const AddParams params = {
         {kColumns, 7, 1, kRows / 7, 1}, 4, dtype, strided(x.ref), strided(y.ref), strided(out.ref)};
     const std::string before = out.bytes();
-    for (const Isa& isa : supported_isas()) {
+    for (const Kernel& kernel : add_kernels(dtype)) {
       out.restore(before);
-      isa.add(&params);
+      kernel.entry(&params);
       for (int64_t i = 0; i < kRows; ++i) {
         for (int64_t j = 0; j < kColumns; ++j) {
           expected.set(i, j, x(i, j) + y(i, j));
@@ -260,7 +341,8 @@ TEST(the_cost_model_prefers_wide_sets_and_ignores_threads) {
     GemmParams problem = dense_problem(size(), size(), size() - 1, kDTypes[round % 3]);
     if (pick(2)) problem.b = {nullptr, problem.n, 1, problem.b.dtype};
     double wider = 0;
-    for (const char* isa : {"avx512_bf16", "avx512", "avx2", "portable"}) {
+    for (const std::string_view isa : {"avx512_bf16", "avx512", "avx2", "portable"}) {
+      if (isa == "avx512_bf16" && cpu::has_slow_bf16_pairs()) continue;
       const auto seconds = [&](bool packed, int threads) {
         return cpu::gemm_seconds(isa, packed, problem, threads);
       };
@@ -277,4 +359,15 @@ TEST(the_cost_model_prefers_wide_sets_and_ignores_threads) {
     CHECK(!packs(dense_problem(1, 3000, 3000, DType::fp32)));
     CHECK(!packs(dense_problem(3000, 2, 3000, DType::fp16)));
   }
+}
+
+TEST(the_cost_model_picks_the_fastest_bf16_products) {
+  const auto seconds = [](const char* isa, bool packed, int64_t m) {
+    return cpu::gemm_seconds(isa, packed, dense_problem(m, 3000, 3000, DType::bf16), 2);
+  };
+  CHECK(seconds("amx_bf16", true, 500) < seconds("avx512_bf16", true, 500));
+  CHECK(seconds("amx_bf16", true, 12) < seconds("avx512", false, 12));
+  CHECK(seconds("amx_bf16", true, 2) > seconds("avx512", false, 2));
+  CHECK((seconds("avx512_bf16", true, 500) > seconds("avx512", true, 500)) ==
+        cpu::has_slow_bf16_pairs());
 }

@@ -47,6 +47,27 @@ inline void add_scaled(const MatrixRef& matrix, float scale, const Region& regio
   });
 }
 
+// For a column-major result, whose elements would otherwise be written one by one.
+template <class T>
+void store_transposed(const MatrixRef out, const Region region, const float* sums) {
+  T* const first = static_cast<T*>(out.data) + region.row + region.column * out.column_stride;
+  for (int64_t column = 0; column < region.columns; column += kLanes) {
+    for (int64_t row = 0; row < region.rows; row += kLanes) {
+      Vector block[kLanes];
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        block[i] = load(sums + smaller(row + i, region.rows - 1) * region.stride() + column);
+      }
+      transpose(block);
+      const int64_t columns = smaller<int64_t>(kLanes, region.columns - column);
+#pragma GCC unroll 1
+      for (int j = 0; j < columns; ++j) {
+        store(first + row + (column + j) * out.column_stride, 1, region.rows - row, block[j]);
+      }
+    }
+  }
+}
+
 // Overwrites the sums, whose padding must be initialised. All of the region's `c` is read before
 // any of `out` is written.
 inline void finish(const Epilogue& epilogue, const Region& region, float* sums) {
@@ -57,10 +78,13 @@ inline void finish(const Epilogue& epilogue, const Region& region, float* sums) 
   if (epilogue.bias.data) add_scaled(epilogue.bias, 1, region, sums);
   if (epilogue.c.data && epilogue.beta != 0) add_scaled(epilogue.c, epilogue.beta, region, sums);
   math::activate(epilogue, sums, count);
-  for_each_vector(epilogue.out, region, sums,
-                  [](auto* to, int64_t stride, int64_t left, const float* sum) {
-                    store(to, stride, left, load(sum));
-                  });
+  const MatrixRef& out = epilogue.out;
+  if (out.row_stride == 1 && out.column_stride != 1 && region.rows >= 8) {
+    return with_type(out.dtype, [&]<class T>(T) { store_transposed<T>(out, region, sums); });
+  }
+  for_each_vector(out, region, sums, [](auto* to, int64_t stride, int64_t left, const float* sum) {
+    store(to, stride, left, load(sum));
+  });
 }
 
 // Whether finish() would only copy the sums, so that a kernel may store them in `out` itself.

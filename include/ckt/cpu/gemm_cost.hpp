@@ -7,8 +7,8 @@
 
 namespace ckt::cpu {
 
-// A rough time for the packed or the direct path, from sizes, strides and type alone. A wider
-// instruction set is never slower. `threads` scales every kernel's time alike, so the choice of
+// A rough time for the packed or the direct path, from sizes, strides and type alone. Wider
+// vectors are never slower. `threads` scales every kernel's time alike, so the choice of
 // kernel, and with it the result's bits, does not depend on it.
 double gemm_seconds(std::string_view isa, bool packed, const GemmParams& problem, int threads);
 

@@ -179,7 +179,7 @@ void multiply_direct_block(const GemmParams& problem, const Region& block) {
 template <class Form>
 void run_direct(const GemmParams& problem) {
   const int64_t rows = smaller(problem.m, kDirectBlockRows);
-  with_type(problem.a.dtype, [&]<class T>(T) {
+  with_operand_type(problem.a.dtype, [&]<class T>(T) {
     run_blocks(problem,
                {.rows = {.tile = kDirectBlockRows, .most = kDirectBlockRows, .fetch_cost = kLanes},
                 .columns = {.tile = 4 * kLanes, .most = kDirectBlockSums / rows, .fetch_cost = 4},

@@ -9,6 +9,9 @@
 #error "Compile this file through ckt_add_cpu_kernels()."
 #endif
 
+#if defined(CKT_CPU_AMX_BF16)
+#define CKT_CPU_AVX512_BF16
+#endif
 #if defined(CKT_CPU_AVX512_BF16)
 #define CKT_CPU_AVX512
 #endif
@@ -25,7 +28,13 @@
 namespace ckt::cpu::CKT_CPU_ISA {
 
 // The register tile is kTileRows x kTileVectors sums, and leaves room for one step's operands.
-#if defined(CKT_CPU_AVX512)
+// With AMX it lies in the matrix unit's registers.
+#if defined(CKT_CPU_AMX_BF16)
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+inline constexpr int kTileRows = 32;
+inline constexpr int kTileVectors = 2;
+#elif defined(CKT_CPU_AVX512)
 inline constexpr int kLanes = 16;
 inline constexpr int kRegisters = 32;
 inline constexpr int kTileRows = 12;
@@ -45,6 +54,12 @@ inline constexpr int kLanes = 4;
 inline constexpr int kRegisters = 16;
 inline constexpr int kTileRows = 4;
 inline constexpr int kTileVectors = 2;
+#endif
+
+#if defined(CKT_CPU_AMX_BF16)
+inline constexpr bool kHasMatrixUnit = true;
+#else
+inline constexpr bool kHasMatrixUnit = false;
 #endif
 
 inline constexpr int kTileColumns = kTileVectors * kLanes;

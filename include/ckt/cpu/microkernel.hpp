@@ -6,8 +6,9 @@
 
 namespace ckt::cpu::CKT_CPU_ISA {
 
-// The most words of depth that one call takes.
-inline constexpr int kMostWords = 512;
+// The most words of depth that one call takes. Vectors want a strip of A in the level-1 cache. The
+// matrix unit streams it, and loses more by putting its sums aside between steps.
+inline constexpr int kMostWords = kHasMatrixUnit ? 1024 : 512;
 
 // Packed A's stride is a constant so that one register addresses every row. The extra cache line
 // puts the rows in different cache sets.
@@ -23,6 +24,7 @@ inline constexpr int kWordsAhead = 8;
 // has no gaps between its rows, and may be null or the same as `sums`.
 struct TileProduct {
   const float* a;
+  int64_t a_stride;  // kStripStride, except for the matrix unit.
   const float* b;
   int64_t words;
   const float* earlier;

@@ -29,6 +29,13 @@ struct PackedPanels {
   CKT_INLINE float* at(uint64_t line, int64_t word) const {
     return data + line / kTileColumns * stride + word * kTileColumns + line % kTileColumns;
   }
+
+  // The matrix unit takes kLanes words at a time.
+  CKT_INLINE void pad_depth(int64_t lines, int64_t words) const {
+    for (int64_t word = words; word % kLanes != 0; ++word) {
+      for (int64_t line = 0; line < lines; line += kLanes) store(at(line, word), Vector{});
+    }
+  }
 };
 
 // An operand seen as runs of words, in the direction in which its memory is best read.

@@ -55,10 +55,8 @@ struct Grid {
 inline Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t slices,
                         const BlockRule& rule) {
   // In vector multiply-adds: a few microseconds, below which handing work over gains nothing.
-  constexpr double kLeastWorkOfThread = 3e4;
+  constexpr double kLeastWorkOfThread = kHasMatrixUnit ? 12e4 : 3e4;
   constexpr int kMostTasksPerThread = 8;
-  // Threads are never equally fast, so the last one ends about this much of a task late.
-  constexpr double kStraggle = 0.1;
 
   const auto block_cost = [&](double rows, double columns) {
     return rows * columns + rows * rule.rows.fetch_cost + columns * rule.columns.fetch_cost;
@@ -71,8 +69,10 @@ inline Grid choose_grid(int64_t m, int64_t n, int64_t depth, int64_t slices,
   const int64_t threads = smaller<double>(thread_count(), work / kLeastWorkOfThread);
   if (threads <= 1) return coarsest;
 
+  // Threads are never equally fast: the last ends this much of a task late, more among many.
+  const double straggle = 0.07 * __builtin_sqrt(threads);
   const auto duration = [&](const Grid& grid) {
-    return (ceil_div(grid.blocks() * slices, threads) + kStraggle) *
+    return (ceil_div(grid.blocks() * slices, threads) + straggle) *
            block_cost(smaller(m, grid.rows.longest()), grid.columns.longest());
   };
   Grid best = coarsest;

@@ -1,4 +1,4 @@
-// A register of floats, with loads and stores that convert. Every CPU intrinsic is here.
+// A register of floats, with loads and stores that convert. Every vector intrinsic is here.
 #pragma once
 
 #include <utility>
@@ -24,6 +24,16 @@ CKT_INLINE void with_type(DType dtype, const Action& action) {
   if (dtype == DType::fp32) return action(float{});
   if (dtype == DType::bf16) return action(BFloat16{});
   return action(Half{});
+}
+
+// The same for the type of A and B. The bf16 sets leave the other types to avx512.
+template <class Action>
+CKT_INLINE void with_operand_type([[maybe_unused]] DType dtype, const Action& action) {
+#if defined(CKT_CPU_AVX512_BF16)
+  action(BFloat16{});
+#else
+  with_type(dtype, action);
+#endif
 }
 
 template <class Value>
@@ -105,8 +115,16 @@ CKT_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
 }
 #endif
 
-// By hand, as x86's instruction flushes subnormals.
 CKT_INLINE NarrowBits to_bfloat16s(Vector values) {
+#if defined(CKT_CPU_AVX512_BF16)
+  // The instruction flushes subnormals, so those are rounded by hand.
+  constexpr int kSubnormal = 0x20;
+  if (__builtin_expect(_mm512_fpclass_ps_mask(values, kSubnormal) == 0, true)) {
+    NarrowBits narrow;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(narrow) : "v"(values));
+    return narrow;
+  }
+#endif
   const Bits bits = Bits(values);
   const Bits rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
   return __builtin_convertvector((values != values ? bits | 0x400000u : rounded) >> 16, NarrowBits);

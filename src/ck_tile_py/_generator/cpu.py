@@ -8,7 +8,9 @@ from .config import Value
 from .recipe import Recipe, one_of
 
 # The widest first.
-ISAS = ("avx512_bf16", "avx512", "avx2", "portable")
+ISAS = ("amx_bf16", "avx512_bf16", "avx512", "avx2", "portable")
+# These only multiply bf16, and leave all else to avx512.
+BF16_ISAS = ("amx_bf16", "avx512_bf16")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,8 @@ class CpuKernel(Recipe):
 
     def problems(self) -> Iterator[str]:
         yield from one_of("isa", self.isa, ISAS)
+        if self.isa in BF16_ISAS and (self.op, self.dtype) != ("gemm", "bf16"):
+            yield f"{self.isa} has only a bf16 gemm; use avx512 for {self.dtype} {self.op}"
 
     def name_parts(self) -> list[str]:
         return [self.isa]
@@ -48,6 +52,8 @@ class CpuGemm(CpuKernel):
         yield from super().problems()
         yield from one_of("layout", self.layout, ["any"], "on the CPU")
         yield from one_of("pipeline", self.pipeline, ["packed", "direct"], "on the CPU")
+        if self.isa == "amx_bf16" and self.pipeline == "direct":
+            yield "amx_bf16 has only the packed pipeline"
 
     def name_parts(self) -> list[str]:
         return [self.isa, self.pipeline]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .config import KernelConfig
+from .cpu import BF16_ISAS, ISAS
 from .errors import ConfigError
 from .instance import recipe_of
 from .recipe import Recipe
@@ -40,13 +41,20 @@ def read_set(path: Path, isas: Sequence[str]) -> list[Recipe]:
 def _configs(entry: dict[str, Any], isas: Sequence[str]) -> Iterator[KernelConfig]:
     lists = {key: value if isinstance(value, list) else [value] for key, value in entry.items()}
     for arch in _archs(lists.pop("arch", [CPU, "hip", "cuda"])):
-        choices = {"isa": isas, **lists} if arch == CPU else lists
+        choices = {**lists, "isa": _isas(lists.get("isa"), isas)} if arch == CPU else lists
         for values in itertools.product(*choices.values()):
             fields = dict(zip(choices, values, strict=True))
             for key, names in _SHORTHANDS.items():
                 if key in fields:
                     fields.update(zip(names, map(int, fields.pop(key).split("x")), strict=True))
             yield KernelConfig(arch=arch, **fields)
+
+
+def _isas(named: list[str] | None, built: Sequence[str]) -> list[str]:
+    """By default, the sets that serve every type. A misspelt name stays in, to be reported."""
+    if named is None:
+        return [isa for isa in built if isa not in BF16_ISAS]
+    return [isa for isa in named if isa in built or isa not in ISAS]
 
 
 def _archs(groups: list[str]) -> Iterator[str]:
