@@ -39,7 +39,9 @@ def main() -> None:
         shares.append(min(times) / times[0])
         seconds = dict(zip(map(str, kernels), times, strict=True))
         records.append({"shape": [m, n, k], "peer": peer, "seconds": seconds})
-    print(f"The pick has {fmean(shares):.3f} of the best kernel's speed; at worst {min(shares):.3f}")
+    print(
+        f"The pick has {fmean(shares):.3f} of the best kernel's speed; at worst {min(shares):.3f}"
+    )
     if options.json:
         options.json.write_text(json.dumps(records))
 

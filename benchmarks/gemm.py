@@ -7,6 +7,7 @@ the faster of NumPy and PyTorch on the CPU. Each result is checked before it is 
 import argparse
 from functools import partial
 from statistics import geometric_mean
+from typing import Any
 
 import torch
 from timing import DTYPES, Call, cpu_seconds, gpu_seconds, host_seconds, operand, workloads
@@ -20,7 +21,9 @@ _CHECKED_LINES = 128
 def check(result: torch.Tensor, a: torch.Tensor, b: torch.Tensor, allow_tf32: bool) -> None:
     """Checks a sample of rows and columns, the first and last among them."""
     rows, columns = (torch.linspace(0, size - 1, _CHECKED_LINES).long() for size in result.shape)
-    error = gemm_error_ratio(result[rows][:, columns], a[rows], b[:, columns], allow_tf32=allow_tf32)
+    error = gemm_error_ratio(
+        result[rows][:, columns], a[rows], b[:, columns], allow_tf32=allow_tf32
+    )
     if not error <= 1:
         raise SystemExit(f"{ck.last_kernel()} is wrong: {error:.3g} times the allowed error")
 
@@ -44,7 +47,8 @@ def measure(shape: list[int], dtype: str, options: argparse.Namespace) -> float:
     rate = 2 * m * n * k / scale
     print(
         f"{f'{m}x{n}x{k}':>18} {our_time * 1e6:9.1f} us {rate / our_time:7.1f} {unit}"
-        f"  {peer:>7} {rate / peer_time:7.1f}  ratio {peer_time / our_time:5.2f}  {ck.last_kernel()}",
+        f"  {peer:>7} {rate / peer_time:7.1f}  ratio {peer_time / our_time:5.2f}"
+        f"  {ck.last_kernel()}",
         flush=True,
     )
     return peer_time / our_time
@@ -53,14 +57,17 @@ def measure(shape: list[int], dtype: str, options: argparse.Namespace) -> float:
 def report_host_time() -> None:
     a, b, out = (operand(256, 256, order, "bf16", "cuda") for order in "rcr")
     for label, keywords in (("with out=", {"out": out}), ("allocating", {})):
-        ours, peer = (host_seconds(partial(f, a, b, **keywords)) for f in (ck.gemm, torch.mm))  # type: ignore[arg-type]
+        calls: list[Any] = [ck.gemm, torch.mm]
+        ours, peer = host_seconds([partial(call, a, b, **keywords) for call in calls])
         print(f"host time, {label}: {ours * 1e6:.1f} us, torch.mm {peer * 1e6:.1f} us")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
-    parser.add_argument("--dtype", nargs="+", choices=DTYPES, help="default: bf16, and fp32 on the CPU")
+    parser.add_argument(
+        "--dtype", nargs="+", choices=DTYPES, help="default: bf16, and fp32 on the CPU"
+    )
     parser.add_argument("--layout", choices=["rcr", "rrr", "crr", "ccr"], default="rcr")
     parser.add_argument("--groups", nargs="+", default=["square", "prefill"], help="of GPU rows")
     parser.add_argument("--tf32", action="store_true", help="allow tf32, for the peer too")
@@ -70,7 +77,9 @@ def main() -> None:
 
     on_gpu = options.device == "gpu"
     rows = workloads()
-    groups = {g: rows["gemm"][g] for g in options.groups} if on_gpu else {"cpu": rows["cpu"]["gemm"]}
+    groups = (
+        {g: rows["gemm"][g] for g in options.groups} if on_gpu else {"cpu": rows["cpu"]["gemm"]}
+    )
     print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
     for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
         everything = []
@@ -79,7 +88,7 @@ def main() -> None:
             print(f"{dtype} {options.layout} {group}: geometric mean {geometric_mean(ratios):.3f}")
             everything += ratios
         if len(groups) > 1:
-            print(f"{dtype} {options.layout} all rows: geometric mean {geometric_mean(everything):.3f}")
+            print(f"{dtype} {options.layout} all: geometric mean {geometric_mean(everything):.3f}")
     if on_gpu:
         report_host_time()
 

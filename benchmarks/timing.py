@@ -18,7 +18,7 @@ Call = Callable[[], object]
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
-_ROUNDS = 5
+_ROUNDS = 6
 _FLUSH_BYTES = 256 << 20
 
 
@@ -33,20 +33,26 @@ def operand(rows: int, columns: int, order: str, dtype: str, device: str) -> tor
     return torch.randn(rows, columns, device=device, dtype=DTYPES[dtype])
 
 
+def _event() -> Any:
+    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+
+
 def gpu_seconds(calls: Sequence[Call], repeat: int = 10) -> list[float]:
     """Each call's median time between events, with L2 flushed before every run.
 
-    The calls take turns, so that they meet the same clocks and temperature. The flush also keeps
+    The calls take turns, in alternating order, so that they meet the same clocks and temperature. The flush also keeps
     the GPU busy while the host queues the call, so host time is not counted.
     """
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     for call in calls:
         call()
     runs: list[list[Any]] = [[] for _ in calls]
+    turns = list(zip(calls, runs, strict=True))
     for _ in range(_ROUNDS):
-        for call, events in zip(calls, runs, strict=True):
+        turns.reverse()
+        for call, events in turns:
             for _ in range(repeat):
-                start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+                start, stop = _event(), _event()
                 flush.zero_()
                 start.record()
                 call()
@@ -73,13 +79,14 @@ def cpu_seconds(calls: Sequence[Call], budget: float = 0.1) -> list[float]:
     return [statistics.median(times) for times in runs]
 
 
-def host_seconds(call: Call, batch: int = 200) -> float:
-    """The median time to queue a GPU call, in batches too short to fill the launch queue."""
-    times = []
-    for _ in range(25):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(batch):
-            call()
-        times.append((time.perf_counter() - start) / batch)
-    return statistics.median(times)
+def host_seconds(calls: Sequence[Call], batch: int = 100) -> list[float]:
+    """Each GPU call's median time to be queued, in batches too short to fill the launch queue."""
+    runs: list[list[float]] = [[] for _ in calls]
+    for _ in range(100):
+        for call, times in zip(calls, runs, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(batch):
+                call()
+            times.append((time.perf_counter() - start) / batch)
+    return [statistics.median(times) for times in runs]

@@ -10,7 +10,9 @@ from scikit_build_core.build import *  # noqa: F403
 
 def _compiler_requirements(config_settings: dict[str, Any] | None) -> list[str]:
     def setting(name: str) -> str | None:
-        value: str | None = (config_settings or {}).get(f"cmake.define.{name}", os.environ.get(name))
+        value: str | None = (config_settings or {}).get(
+            f"cmake.define.{name}", os.environ.get(name)
+        )
         return value
 
     # A misspelt target is refused here, before anything is downloaded or compiled.

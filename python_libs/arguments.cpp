@@ -26,8 +26,9 @@ std::string_view text_of(nb::handle value) {
 }  // namespace
 
 float read_scalar(const char* argument, nb::handle value) {
-  const double number = PyFloat_CheckExact(value.ptr()) ? PyFloat_AS_DOUBLE(value.ptr())
-                                                        : nb::cast<double>(interop("real_number")(argument, value));
+  const double number = PyFloat_CheckExact(value.ptr())
+                            ? PyFloat_AS_DOUBLE(value.ptr())
+                            : nb::cast<double>(interop("real_number")(argument, value));
   const auto narrowed = static_cast<float>(number);
   if (std::isinf(narrowed) && !std::isinf(number)) {
     throw std::invalid_argument(join(argument, " is ", number, ", which fp32 cannot hold"));
@@ -90,7 +91,8 @@ Device& read_device(nb::handle value) {
     if (simulated.backend == Backend::hip) return simulator_device(simulated.row);
     throw std::invalid_argument(join("device is '", text, "', but only gfx targets are simulated"));
   }
-  throw std::invalid_argument(join("device is ", nb::repr(value).c_str(), ", but must be ", kForms));
+  throw std::invalid_argument(
+      join("device is ", nb::repr(value).c_str(), ", but must be ", kForms));
 }
 
 }  // namespace ckt::python

@@ -17,12 +17,14 @@ void read_capsule(Array& array, nb::object capsule) {
   array.keeper = std::move(capsule);
   PyObject* object = array.keeper.ptr();
   if (PyCapsule_IsValid(object, "dltensor")) {
-    return read_tensor(array, *static_cast<dlpack::Tensor*>(PyCapsule_GetPointer(object, "dltensor")));
+    return read_tensor(array,
+                       *static_cast<dlpack::Tensor*>(PyCapsule_GetPointer(object, "dltensor")));
   }
   using Versioned = dlpack::VersionedTensor;
-  const auto* managed = PyCapsule_IsValid(object, "dltensor_versioned")
-                            ? static_cast<Versioned*>(PyCapsule_GetPointer(object, "dltensor_versioned"))
-                            : nullptr;
+  const auto* managed =
+      PyCapsule_IsValid(object, "dltensor_versioned")
+          ? static_cast<Versioned*>(PyCapsule_GetPointer(object, "dltensor_versioned"))
+          : nullptr;
   if (!managed || managed->major != 1) {
     throw TypeError(join(array.name, ".__dlpack__() did not give a tensor of DLPack 0 or 1"));
   }
@@ -51,19 +53,24 @@ void allocate_exportable(Array& array) {
     memory = {cpu_device().allocate(bytes, {}), [](void* data) { cpu_device().release(data, {}); }};
   } else {
     Gpu& device = gpu(array.memory, array.ordinal);
-    memory = {device.allocate_unordered(bytes), [&device](void* data) { device.release_unordered(data); }};
+    memory = {device.allocate_unordered(bytes),
+              [&device](void* data) { device.release_unordered(data); }};
   }
   array.data = memory.get();
-  const nb::capsule owner(new Memory(memory), [](void* held) noexcept { delete static_cast<Memory*>(held); });
+  const nb::capsule owner(new Memory(memory),
+                          [](void* held) noexcept { delete static_cast<Memory*>(held); });
 
   const std::vector<size_t> shape(array.sizes, array.sizes + array.rank);
-  const auto code = array.dtype == DType::bf16 ? dlpack::TypeCode::bfloat : dlpack::TypeCode::floating;
-  const nb::dlpack::dtype type{static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(array.dtype)), 1};
+  const auto code =
+      array.dtype == DType::bf16 ? dlpack::TypeCode::bfloat : dlpack::TypeCode::floating;
+  const nb::dlpack::dtype type{static_cast<uint8_t>(code),
+                               static_cast<uint8_t>(8 * size_of(array.dtype)), 1};
   const DeviceType where = array.memory == Backend::cpu   ? DeviceType::cpu
                            : array.memory == Backend::hip ? DeviceType::rocm
                                                           : DeviceType::cuda;
-  array.source = nb::cast(nb::ndarray<nb::array_api>(array.data, shape.size(), shape.data(), owner, nullptr,
-                                                     type, static_cast<int>(where), array.ordinal));
+  array.source =
+      nb::cast(nb::ndarray<nb::array_api>(array.data, shape.size(), shape.data(), owner, nullptr,
+                                          type, static_cast<int>(where), array.ordinal));
 }
 
 }  // namespace
@@ -76,13 +83,15 @@ const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name;
 
 void refuse_dtype(const Array& array) {
   const nb::str dtype(nb::getattr(array.source, "dtype", nb::str("unknown")));
-  throw TypeError(join(array.name, " has type ", dtype.c_str(), ", but must be fp32, fp16 or bf16"));
+  throw TypeError(
+      join(array.name, " has type ", dtype.c_str(), ", but must be fp32, fp16 or bf16"));
 }
 
 void read_tensor(Array& array, const dlpack::Tensor& tensor) {
   const bool floating = tensor.code == dlpack::TypeCode::floating;
   const bool bfloat = tensor.code == dlpack::TypeCode::bfloat;
-  if (tensor.lanes != 1 || !(tensor.bits == 16 ? floating || bfloat : floating && tensor.bits == 32)) {
+  if (tensor.lanes != 1 ||
+      !(tensor.bits == 16 ? floating || bfloat : floating && tensor.bits == 32)) {
     refuse_dtype(array);
   }
   array.dtype = bfloat ? DType::bf16 : tensor.bits == 16 ? DType::fp16 : DType::fp32;
@@ -99,21 +108,24 @@ void read_tensor(Array& array, const dlpack::Tensor& tensor) {
       array.ordinal = tensor.device_id;
       break;
     default:
-      throw DeviceError(join(array.name, " is on a device of DLPack type ", static_cast<int>(tensor.device_type),
+      throw DeviceError(join(array.name, " is on a device of DLPack type ",
+                             static_cast<int>(tensor.device_type),
                              ", but must be on the CPU or on an AMD or NVIDIA GPU"));
   }
 
   if (tensor.rank > StridedArray::kMaxRank) {
-    throw std::invalid_argument(
-        join(array.name, " has ", tensor.rank, " dimensions; the most is ", StridedArray::kMaxRank));
+    throw std::invalid_argument(join(array.name, " has ", tensor.rank, " dimensions; the most is ",
+                                     StridedArray::kMaxRank));
   }
   array.set_row_major({tensor.shape, static_cast<size_t>(tensor.rank)});
   if (tensor.strides) std::copy_n(tensor.strides, tensor.rank, array.strides);
   array.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   if (array.is_empty()) return;
-  if (!tensor.data) throw TypeError(join(array.name, " is a ", class_of(array.source), " with no memory"));
+  if (!tensor.data)
+    throw TypeError(join(array.name, " is a ", class_of(array.source), " with no memory"));
   if (reinterpret_cast<uintptr_t>(array.data) % size_of(array.dtype) != 0) {
-    throw std::invalid_argument(join(array.name, " does not start on a multiple of its element size"));
+    throw std::invalid_argument(
+        join(array.name, " does not start on a multiple of its element size"));
   }
 }
 
@@ -139,8 +151,8 @@ Stream Array::current_stream() const {
   return reinterpret_cast<Stream>(nb::cast<uintptr_t>(interop("current_stream")(source)));
 }
 
-void Array::allocate_like(const Array& model, std::span<const int64_t> shape, DType type, Stream stream,
-                          bool stream_is_current) {
+void Array::allocate_like(const Array& model, std::span<const int64_t> shape, DType type,
+                          Stream stream, bool stream_is_current) {
   if (model.library == Library::numpy) return read("out", new_numpy(shape, type), stream);
   if (model.library == Library::torch && (stream_is_current || model.memory == Backend::cpu)) {
     return read("out", new_torch(model, as_tuple(shape), type), stream);

@@ -26,7 +26,8 @@ nb::object address_view(const Array& array) {
     shape.append(array.sizes[d]);
     strides.append(array.strides[d]);
   }
-  return interop("address_view")(reinterpret_cast<uintptr_t>(array.data), size_of(array.dtype), shape, strides);
+  return interop("address_view")(reinterpret_cast<uintptr_t>(array.data), size_of(array.dtype),
+                                 shape, strides);
 }
 
 bool overlap(const Array& one, const Array& other) {
@@ -48,7 +49,8 @@ bool same_view(const Array& one, const Array& other) {
 
 }  // namespace
 
-Call::Call(Array& first, const char* argument, nb::handle object, nb::handle device, nb::handle stream)
+Call::Call(Array& first, const char* argument, nb::handle object, nb::handle device,
+           nb::handle stream)
     : first_(first) {
   const std::optional<Stream> chosen = read_stream(stream);
   first.read(argument, object, chosen);
@@ -66,7 +68,8 @@ Call::Call(Array& first, const char* argument, nb::handle object, nb::handle dev
     }
   }
   if (chosen && !is_gpu(*device_)) {
-    throw std::invalid_argument(join("stream is given, but the ", device_->info().name, " has none"));
+    throw std::invalid_argument(
+        join("stream is given, but the ", device_->info().name, " has none"));
   }
 }
 
@@ -74,12 +77,14 @@ void Call::read(Array& array, const char* argument, nb::handle object) const {
   array.read(argument, object, stream_);
   if (array.memory != first_.memory || array.ordinal != first_.ordinal) {
     throw std::invalid_argument(join(argument, " is on ", whereabouts(array), ", but ", first_.name,
-                                     " is on ", whereabouts(first_), "; they must be in one place"));
+                                     " is on ", whereabouts(first_),
+                                     "; they must be in one place"));
   }
 }
 
-void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape, DType dtype,
-                          std::initializer_list<const Array*> inputs, const Array* in_place) const {
+void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape,
+                          DType dtype, std::initializer_list<const Array*> inputs,
+                          const Array* in_place) const {
   if (out.is_none()) return result.allocate_like(first_, shape, dtype, stream_, stream_is_current_);
 
   read(result, "out", out);
@@ -88,9 +93,11 @@ void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t
                                      ", but the result has shape ", describe_shape(shape)));
   }
   if (result.dtype != dtype) {
-    throw TypeError(join("out has type ", name_of(result.dtype), ", but the result has type ", name_of(dtype)));
+    throw TypeError(
+        join("out has type ", name_of(result.dtype), ", but the result has type ", name_of(dtype)));
   }
-  if (!result.writable || (result.library == Library::other && interop("is_immutable")(out).is(Py_True))) {
+  if (!result.writable ||
+      (result.library == Library::other && interop("is_immutable")(out).is(Py_True))) {
     throw std::invalid_argument("out is read-only, but must be writable");
   }
   if (!result.is_empty() && (result.is_copy || !result.has_nested_strides()) &&
@@ -100,7 +107,8 @@ void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t
   for (const Array* input : inputs) {
     if (!input || (input == in_place && same_view(*input, result))) continue;
     if (overlap(*input, result)) {
-      throw std::invalid_argument(join("out overlaps ", input->name, ", but must share no memory with it"));
+      throw std::invalid_argument(
+          join("out overlaps ", input->name, ", but must share no memory with it"));
     }
   }
 }
@@ -115,10 +123,12 @@ void Call::place(std::initializer_list<Array*> inputs, Array& result) {
   staging_->reserve_result(result);
 }
 
-const Kernel* Call::kernel(nb::handle choice, const char* op, DType dtype, const std::string& layout) const {
+const Kernel* Call::kernel(nb::handle choice, const char* op, DType dtype,
+                           const std::string& layout) const {
   if (choice.is_none()) return nullptr;
   const nb::object resolve = nb::module_::import_("ck_tile_py._registry").attr("native_kernel");
-  return nb::cast<const Kernel*>(resolve(choice, op, target_of(*device_).name.c_str(), name_of(dtype), layout.c_str()));
+  return nb::cast<const Kernel*>(
+      resolve(choice, op, target_of(*device_).name.c_str(), name_of(dtype), layout.c_str()));
 }
 
 nb::object Call::deliver(const Array& result) const {

@@ -17,8 +17,9 @@ void broadcast_together(Array& x, Array& y) {
     const int64_t of_x = back <= x.rank ? x.sizes[x.rank - back] : 1;
     const int64_t of_y = back <= y.rank ? y.sizes[y.rank - back] : 1;
     if (of_x != of_y && of_x != 1 && of_y != 1) {
-      throw std::invalid_argument(join("x has shape ", describe_shape(x.shape()), " and y has shape ",
-                                       describe_shape(y.shape()), ", which do not broadcast together"));
+      throw std::invalid_argument(join("x has shape ", describe_shape(x.shape()),
+                                       " and y has shape ", describe_shape(y.shape()),
+                                       ", which do not broadcast together"));
     }
     sizes[rank - back] = of_x == 1 ? of_y : of_x;
   }
@@ -26,8 +27,9 @@ void broadcast_together(Array& x, Array& y) {
   y.broadcast_to(x.shape());
 }
 
-nb::object add_call(nb::handle x_object, nb::handle y_object, nb::handle out_object, nb::handle device,
-                    nb::handle stream, nb::handle kernel, nb::handle allow_tf32) {
+nb::object add_call(nb::handle x_object, nb::handle y_object, nb::handle out_object,
+                    nb::handle device, nb::handle stream, nb::handle kernel,
+                    nb::handle allow_tf32) {
   Array x, y, out;
   Call call(x, "x", x_object, device, stream);
   call.read(y, "y", y_object);

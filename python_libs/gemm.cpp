@@ -37,9 +37,9 @@ struct ProductShape {
     n = has_columns ? b.sizes[1] : 1;
     k = a.sizes[a.rank - 1];
     if (b.sizes[0] != k) {
-      throw std::invalid_argument(join("a has shape ", describe_shape(a.shape()), " and b has shape ",
-                                       describe_shape(b.shape()), ", but a's ", k,
-                                       " columns need as many rows of b"));
+      throw std::invalid_argument(join("a has shape ", describe_shape(a.shape()),
+                                       " and b has shape ", describe_shape(b.shape()), ", but a's ",
+                                       k, " columns need as many rows of b"));
     }
     sizes[0] = has_rows ? m : n;
     sizes[1] = n;
@@ -49,19 +49,20 @@ struct ProductShape {
 };
 
 MatrixRef matrix_of(const Array& array, bool has_rows, bool has_columns) {
-  return {array.data, has_rows ? array.strides[0] : 0, has_columns ? array.strides[has_rows] : 0, array.dtype};
+  return {array.data, has_rows ? array.strides[0] : 0, has_columns ? array.strides[has_rows] : 0,
+          array.dtype};
 }
 
 void require_addend_type(const Array& addend, DType result) {
   if (addend.dtype == result || addend.dtype == DType::fp32) return;
-  throw TypeError(join(addend.name, " has type ", name_of(addend.dtype), ", but must be fp32 or the result's type, ",
-                       name_of(result)));
+  throw TypeError(join(addend.name, " has type ", name_of(addend.dtype),
+                       ", but must be fp32 or the result's type, ", name_of(result)));
 }
 
-nb::object gemm_call(nb::handle a_object, nb::handle b_object, nb::handle bias_object, nb::handle c_object,
-                     nb::handle alpha, nb::handle beta, nb::handle activation, nb::handle out_dtype,
-                     nb::handle out_object, nb::handle device, nb::handle stream, nb::handle kernel,
-                     nb::handle allow_tf32) {
+nb::object gemm_call(nb::handle a_object, nb::handle b_object, nb::handle bias_object,
+                     nb::handle c_object, nb::handle alpha, nb::handle beta, nb::handle activation,
+                     nb::handle out_dtype, nb::handle out_object, nb::handle device,
+                     nb::handle stream, nb::handle kernel, nb::handle allow_tf32) {
   Array a, b, bias, c, out;
   Call call(a, "a", a_object, device, stream);
   call.read(b, "b", b_object);
@@ -94,7 +95,8 @@ nb::object gemm_call(nb::handle a_object, nb::handle b_object, nb::handle bias_o
     require_addend_type(c, result_type);
     c.broadcast_to(shape.result());
   } else if (epilogue.beta != 0) {
-    throw std::invalid_argument(join("beta is ", epilogue.beta, ", but there is no c for it to scale"));
+    throw std::invalid_argument(
+        join("beta is ", epilogue.beta, ", but there is no c for it to scale"));
   }
   const bool reads_c = epilogue.beta != 0;
 
@@ -107,7 +109,8 @@ nb::object gemm_call(nb::handle a_object, nb::handle b_object, nb::handle bias_o
   if (has_bias) epilogue.bias = matrix_of(bias, false, true);
   if (reads_c) epilogue.c = matrix_of(c, shape.has_rows, shape.has_columns);
 
-  if (!kernel.is_none()) options.kernel = call.kernel(kernel, "gemm", a.dtype, gemm_layout(problem));
+  if (!kernel.is_none())
+    options.kernel = call.kernel(kernel, "gemm", a.dtype, gemm_layout(problem));
   return call.run(out, [&] { gemm(call.device(), problem, call.stream(), options); });
 }
 
@@ -116,32 +119,36 @@ GemmParams problem_of(nb::handle given) {
   const auto text = [&](const char* field) { return nb::cast<std::string>(given.attr(field)); };
   const auto size = [&](const char* field) { return nb::cast<int64_t>(given.attr(field)); };
   const auto dense = [](char order, int64_t rows, int64_t columns, DType dtype) {
-    return order == 'r' ? MatrixRef{nullptr, columns, 1, dtype} : MatrixRef{nullptr, 1, rows, dtype};
+    return order == 'r' ? MatrixRef{nullptr, columns, 1, dtype}
+                        : MatrixRef{nullptr, 1, rows, dtype};
   };
   const std::string layout = text("layout");
   const DType dtype = dtype_named(text("dtype"));
   const int64_t m = size("m"), n = size("n"), k = size("k");
-  GemmParams problem{m, n, k, dense(layout.at(0), m, k, dtype), dense(layout.at(1), k, n, dtype), {}};
+  GemmParams problem{m, n, k, dense(layout.at(0), m, k, dtype), dense(layout.at(1), k, n, dtype),
+                     {}};
   const DType result = given.attr("out_dtype").is_none() ? dtype : dtype_named(text("out_dtype"));
   problem.epilogue.out = dense(layout.at(2), m, n, result);
   return problem;
 }
 
 const Kernel* select_call(nb::handle problem, const std::string& arch, int compute_units) {
-  return &select_gemm(target(arch), compute_units, problem_of(problem), problem.attr("allow_tf32").is(Py_True));
+  return &select_gemm(target(arch), compute_units, problem_of(problem),
+                      problem.attr("allow_tf32").is(Py_True));
 }
 
 nb::list rank_call(nb::handle problem, const std::string& arch, int compute_units) {
   nb::list verdicts;
   for (const GemmVerdict& verdict : rank_gemm(target(arch), compute_units, problem_of(problem),
                                               problem.attr("allow_tf32").is(Py_True))) {
-    verdicts.append(nb::make_tuple(nb::cast(verdict.kernel, nb::rv_policy::reference), verdict.seconds,
-                                   verdict.refusal, verdict.remark));
+    verdicts.append(nb::make_tuple(nb::cast(verdict.kernel, nb::rv_policy::reference),
+                                   verdict.seconds, verdict.refusal, verdict.remark));
   }
   return verdicts;
 }
 
-constexpr const char* kGemmDoc = R"(activation(alpha * a @ b + bias + beta * c), summed in fp32 and rounded once.
+constexpr const char* kGemmDoc =
+    R"(activation(alpha * a @ b + bias + beta * c), summed in fp32 and rounded once.
 
 a is (M, K) and b is (K, N), in fp32, fp16 or bf16, with any strides; vectors behave as in
 numpy.matmul. The result is of a's kind, on its device.
@@ -161,9 +168,10 @@ allow_tf32: lets fp32 operands be rounded to tf32.)";
 NB_MODULE(_gemm, module) {
   define_family(module, gemm_table());
   module.def("gemm", gemm_call, "a"_a.none(), "b"_a.none(), nb::kw_only(), "bias"_a = nb::none(),
-             "c"_a = nb::none(), "alpha"_a.none() = 1.0, "beta"_a = nb::none(), "activation"_a = nb::none(),
-             "out_dtype"_a = nb::none(), "out"_a = nb::none(), "device"_a = nb::none(),
-             "stream"_a = nb::none(), "kernel"_a = nb::none(), "allow_tf32"_a.none() = false, kGemmDoc);
+             "c"_a = nb::none(), "alpha"_a.none() = 1.0, "beta"_a = nb::none(),
+             "activation"_a = nb::none(), "out_dtype"_a = nb::none(), "out"_a = nb::none(),
+             "device"_a = nb::none(), "stream"_a = nb::none(), "kernel"_a = nb::none(),
+             "allow_tf32"_a.none() = false, kGemmDoc);
   module.def("select", select_call, nb::rv_policy::reference);
   module.def("rank", rank_call);
 }

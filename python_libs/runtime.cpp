@@ -69,7 +69,9 @@ void define_kernel(nb::module_& module) {
         return fields;
       });
   // Never freed: devices and selectors key on a kernel's address.
-  module.def("new_kernel", [](const std::string& row) { return new Kernel(row); }, nb::rv_policy::reference);
+  module.def(
+      "new_kernel", [](const std::string& row) { return new Kernel(row); },
+      nb::rv_policy::reference);
   module.def("last_kernel", last_kernel, nb::rv_policy::reference);
 }
 
@@ -102,7 +104,8 @@ NB_MODULE(_runtime, module) {
 
   module.def("simulator_counts", [] {
     const SimulatorCounts counts = simulator_counts();
-    return nb::make_tuple(counts.bank_conflicts, counts.matrix_instructions, counts.lds_bytes, counts.global_bytes);
+    return nb::make_tuple(counts.bank_conflicts, counts.matrix_instructions, counts.lds_bytes,
+                          counts.global_bytes);
   });
   module.def("simulate_only", simulate_only);
 }

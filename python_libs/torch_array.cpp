@@ -23,8 +23,8 @@ const Torch* torch = nullptr;
 const dlpack::ExchangeApi* exchange_of(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
-  auto* api =
-      static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  auto* api = static_cast<const dlpack::ExchangeApi*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   while (api && api->major != 1) api = api->older;
   return api && api->view ? api : nullptr;
 }
@@ -36,7 +36,8 @@ bool is_torch(nb::handle object) {
     const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
     if (!module || !nb::hasattr(module, "Tensor")) return false;
     const nb::handle type = nb::getattr(module, "Tensor").release();
-    torch = new Torch{module.inc_ref(), reinterpret_cast<PyTypeObject*>(type.ptr()), exchange_of(type)};
+    torch =
+        new Torch{module.inc_ref(), reinterpret_cast<PyTypeObject*>(type.ptr()), exchange_of(type)};
   }
   return PyObject_TypeCheck(object.ptr(), torch->tensor_type);
 }
@@ -45,8 +46,9 @@ bool is_torch(nb::handle object) {
 void check_torch(const char* argument, nb::handle tensor) {
   if (nb::getattr(tensor, torch->requires_grad).is(Py_True) &&
       torch->module.attr("is_grad_enabled")().is(Py_True)) {
-    throw std::invalid_argument(join(argument, " requires gradients, which this call would lose: "
-                                               "detach it, or call under torch.no_grad()"));
+    throw std::invalid_argument(join(argument,
+                                     " requires gradients, which this call would lose: "
+                                     "detach it, or call under torch.no_grad()"));
   }
   if (tensor.attr(torch->is_neg)().is(Py_True)) {
     throw std::invalid_argument(join(argument, " is a negated view: call resolve_neg() on it"));
@@ -58,7 +60,8 @@ bool read_torch(Array& array, nb::handle tensor) {
   dlpack::Tensor view;
   if (torch->exchange->view(tensor.ptr(), &view) != 0) {
     nb::python_error cause;
-    nb::raise_from(cause, PyExc_TypeError, "%s is not a dense fp32, fp16 or bf16 tensor", array.name);
+    nb::raise_from(cause, PyExc_TypeError, "%s is not a dense fp32, fp16 or bf16 tensor",
+                   array.name);
   }
   read_tensor(array, view);
   return true;
@@ -67,7 +70,8 @@ bool read_torch(Array& array, nb::handle tensor) {
 std::optional<Stream> torch_stream(const Array& array) {
   if (!torch->exchange) return std::nullopt;
   Stream stream = nullptr;
-  const auto type = array.memory == Backend::hip ? dlpack::DeviceType::rocm : dlpack::DeviceType::cuda;
+  const auto type =
+      array.memory == Backend::hip ? dlpack::DeviceType::rocm : dlpack::DeviceType::cuda;
   if (torch->exchange->current_stream(type, array.ordinal, &stream) != 0) throw nb::python_error();
   return stream;
 }
@@ -76,7 +80,9 @@ std::optional<Stream> torch_stream(const Array& array) {
 nb::object new_torch(const Array& model, nb::handle shape, DType dtype) {
   const auto new_empty = model.source.attr(torch->new_empty);
   if (dtype == model.dtype) return new_empty(shape);
-  const char* name = dtype == DType::fp32 ? "float32" : dtype == DType::fp16 ? "float16" : "bfloat16";
+  const char* name = dtype == DType::fp32   ? "float32"
+                     : dtype == DType::fp16 ? "float16"
+                                            : "bfloat16";
   return new_empty(shape, nb::arg("dtype") = torch->module.attr(name));
 }
 

@@ -25,7 +25,8 @@ std::vector<Dimension> merged_dimensions(const StridedArray& x, const StridedArr
   std::vector<Dimension> dimensions;
   dimensions.reserve(out.rank + 1);
   for (int d = 0; d < out.rank; ++d) {
-    if (out.sizes[d] > 1) dimensions.push_back({out.sizes[d], {x.strides[d], y.strides[d], out.strides[d]}});
+    if (out.sizes[d] > 1)
+      dimensions.push_back({out.sizes[d], {x.strides[d], y.strides[d], out.strides[d]}});
   }
   if (dimensions.empty()) return {{1, {1, 1, 1}}};
   std::ranges::sort(dimensions, {}, [](const Dimension& d) { return std::abs(d.strides[2]); });
@@ -123,7 +124,8 @@ void add(Device& device, const StridedArray& x, const StridedArray& y, const Str
   if (kernel) {
     require_match(*kernel, "add", target_of(device));
     if (const char* reason = refusal(*kernel, out.dtype)) {
-      throw UnsupportedError(join(kernel->name, " cannot run on ", name_of(out.dtype), ": ", reason));
+      throw UnsupportedError(
+          join(kernel->name, " cannot run on ", name_of(out.dtype), ": ", reason));
     }
   } else {
     kernel = &choose(device, out.dtype);

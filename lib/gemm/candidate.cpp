@@ -47,7 +47,9 @@ Candidate::Candidate(const Kernel& source)
     return;
   }
   const std::string& layout = row.text("layout");
-  style = row.text("pipeline") == "tma" ? Style::tma : layout == "any" ? Style::gather : Style::vector;
+  style = row.text("pipeline") == "tma" ? Style::tma
+          : layout == "any"             ? Style::gather
+                                        : Style::vector;
   if (style != Style::gather) {
     order_a = layout[0];
     order_b = layout[1];
@@ -79,7 +81,8 @@ Fit Candidate::fit(const GemmParams& problem, bool allow_tf32) const {
   }
   if (style == Style::tma) {
     if (problem.k == 0) return {Refusal::no_depth};
-    if (larger(larger(problem.m, problem.n), problem.k) > kTmaSizeLimit) return {Refusal::too_large};
+    if (larger(larger(problem.m, problem.n), problem.k) > kTmaSizeLimit)
+      return {Refusal::too_large};
   }
   if (1.0 * tile_rows(problem) * tile_columns(problem) >= kIndexLimit ||
       problem.k >= (kIndexLimit - 16) * tile_k) {
@@ -97,7 +100,8 @@ std::string Candidate::explain(Refusal refusal, const GemmParams& problem) const
     case Refusal::isa:
       return join("this processor lacks ", isa);
     case Refusal::layout:
-      return join("it reads layout ", order_a, order_b, "r, and the problem is ", gemm_layout(problem));
+      return join("it reads layout ", order_a, order_b, "r, and the problem is ",
+                  gemm_layout(problem));
     case Refusal::no_depth:
       return "the copy engine cannot describe an operand with K = 0";
     case Refusal::too_large:

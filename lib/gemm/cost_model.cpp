@@ -8,14 +8,14 @@
 namespace ckt::gemm_detail {
 namespace {
 
-// These were fitted on Hopper. For other targets they are assumptions.
+// benchmarks/cost_model.py judges these on Hopper. For other targets they are assumptions.
 constexpr double kLaunchSeconds = 3e-6;
 constexpr double kLoadLatencyClocks = 1200;
 constexpr double kLdsBytesPerClock = 128;
 constexpr double kStoreBytesPerClock = 40;
 // The share of the shorter of two activities that does not hide under the longer.
 constexpr double kExposed = 0.15;
-// mma.sync, without wgmma, reaches about this share of a Hopper's rate; a wave kernel is no better.
+// The share of the peak rate that is expected of a wave kernel.
 constexpr double kWaveEfficiency = 0.6;
 // Element loads that a compute unit issues per clock, when they hit its cache.
 constexpr double kGatherElementsPerClock = 4;
@@ -27,14 +27,15 @@ double overlapped(double one, double other) {
 // Clocks for which one step of depth of one tile occupies a compute unit.
 double step_clocks(const Machine& machine, const Candidate& kernel) {
   const double line_bytes = kernel.tile_k * size_of(kernel.dtype);
-  const double rate = kernel.tf32                    ? machine.flops_16_bit / 2
+  const double rate = kernel.tf32                   ? machine.flops_16_bit / 2
                       : kernel.dtype == DType::fp32 ? machine.flops_fp32
-                                                     : machine.flops_16_bit;
+                                                    : machine.flops_16_bit;
   const double efficiency = kernel.style == Style::tma ? 1 : kWaveEfficiency;
   const double matrix = 2.0 * kernel.tile_m * kernel.tile_n * kernel.tile_k / (rate * efficiency);
 
   // Each line is written once, and read by every wave, or warpgroup, that shares it.
-  const double lds_lines = kernel.tile_m * (1 + kernel.wave_n) + kernel.tile_n * (1 + kernel.wave_m);
+  const double lds_lines =
+      kernel.tile_m * (1 + kernel.wave_n) + kernel.tile_n * (1 + kernel.wave_m);
   const double lds = lds_lines * line_bytes / kLdsBytesPerClock;
 
   const double loaded_lines = kernel.tile_m + 1.0 * kernel.tile_n / kernel.cluster_m;
@@ -73,7 +74,8 @@ double estimate_seconds(const Machine& machine, const Candidate& kernel, const G
     return cpu::gemm_seconds(kernel.isa, kernel.packs, problem, machine.compute_units);
   }
   const int64_t clusters = std::max(machine.compute_units / kernel.cluster_m, 1);
-  const int64_t rounds = ceil_div(kernel.tile_rows(problem) * kernel.tile_columns(problem), clusters);
+  const int64_t rounds =
+      ceil_div(kernel.tile_rows(problem) * kernel.tile_columns(problem), clusters);
   const double resident = static_cast<double>(std::clamp<int64_t>(rounds, 1, kernel.blocks_per_cu));
   const double steps = static_cast<double>(ceil_div(problem.k, kernel.tile_k));
 

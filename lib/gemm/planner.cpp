@@ -3,8 +3,8 @@
 
 #include "ckt/core/elementwise_params.hpp"
 #include "ckt/host/grids.hpp"
-#include "ckt/host/strided_array.hpp"
 #include "ckt/host/scoped.hpp"
+#include "ckt/host/strided_array.hpp"
 #include "ckt/map/gemm_plan.hpp"
 #include "selector.hpp"
 
@@ -16,8 +16,13 @@ constexpr int kBandRows = 2048;
 constexpr int kBandTilesPerDie = 8;
 
 Extent extent_of(const char* name, const Lines& lines, bool writable = false) {
-  return {name,     lines.data, lines.element_bytes,          writable,
-          2,        {lines.count, lines.length}, {lines.pitch, lines.step}};
+  return {name,
+          lines.data,
+          lines.element_bytes,
+          writable,
+          2,
+          {lines.count, lines.length},
+          {lines.pitch, lines.step}};
 }
 
 class Planner {
@@ -55,7 +60,8 @@ class Planner {
   void check_work() const {
     const double tiles = 1.0 * kernel_.tile_rows(problem_) * kernel_.tile_columns(problem_);
     const double depth = 1.0 * round_up(problem_.k, kernel_.tile_k);
-    const double elements = (1.0 * problem_.m + problem_.n) * problem_.k + 1.0 * problem_.m * problem_.n;
+    const double elements =
+        (1.0 * problem_.m + problem_.n) * problem_.k + 1.0 * problem_.m * problem_.n;
     device_.check_work(2 * tiles * kernel_.tile_m * kernel_.tile_n * depth,
                        elements * size_of(kernel_.dtype));
   }
@@ -103,10 +109,9 @@ class Planner {
   void launch_wave() const {
     map::GemmPlan params = plan();
     const Epilogue& epilogue = problem_.epilogue;
-    const Extent extents[] = {extent_of("a", a_), extent_of("b", b_),
-                              extent_of("out", rows_of(epilogue.out), true),
-                              extent_of("bias", rows_of(epilogue.bias)),
-                              extent_of("c", rows_of(epilogue.c))};
+    const Extent extents[] = {
+        extent_of("a", a_), extent_of("b", b_), extent_of("out", rows_of(epilogue.out), true),
+        extent_of("bias", rows_of(epilogue.bias)), extent_of("c", rows_of(epilogue.c))};
     for_each_grid(params.items(), [&](int64_t first, uint32_t blocks) {
       params.first_item = static_cast<uint32_t>(first);
       device_.launch(*kernel_.kernel, {blocks, &params, sizeof(params), stream_, extents});
@@ -128,19 +133,27 @@ class Planner {
   bool can_store_by_tma() const {
     const Epilogue& epilogue = problem_.epilogue;
     const Lines out = rows_of(epilogue.out);
-    const MatrixRef& bias = epilogue.bias;
+    const auto suits = [&](const MatrixRef& addend) {
+      return !addend.data || (addend.rows_are_aligned &&
+                              (addend.dtype == kernel_.dtype || addend.dtype == DType::fp32));
+    };
+    // Stores that overlap would read back their own results as `c`.
+    const bool rereads =
+        epilogue.c.data == epilogue.out.data && kernel_.tile_n % map::kTmaStoreColumns != 0;
     return out.element_bytes == 2 && epilogue.out.dtype == kernel_.dtype && out.are_aligned() &&
-           out.length % out.vector_length() == 0 && !epilogue.c.data &&
-           (!bias.data || (bias.dtype == kernel_.dtype && bias.rows_are_aligned && bias.row_stride == 0));
+           out.length % out.vector_length() == 0 && suits(epilogue.bias) && suits(epilogue.c) &&
+           !rereads;
   }
 
   void launch_tma() const {
     map::TmaGemmPlan params{};
     params.plan = plan();
     encode(params.a, a_, kernel_.order_a == 'r' ? kernel_.tile_m : kernel_.tile_k);
-    encode(params.b, b_, (kernel_.order_b == 'c' ? kernel_.tile_n : kernel_.tile_k) / kernel_.cluster_m);
+    encode(params.b, b_,
+           (kernel_.order_b == 'c' ? kernel_.tile_n : kernel_.tile_k) / kernel_.cluster_m);
     params.stores_by_tma = can_store_by_tma();
-    if (params.stores_by_tma) encode(params.out, rows_of(problem_.epilogue.out), map::kTmaStoreRows);
+    if (params.stores_by_tma)
+      encode(params.out, rows_of(problem_.epilogue.out), map::kTmaStoreRows);
 
     const uint32_t clusters = larger(selector_.machine().compute_units / kernel_.cluster_m, 1);
     const uint32_t blocks = smaller(params.plan.items(), clusters) * kernel_.cluster_m;
@@ -160,7 +173,8 @@ class Planner {
 }  // namespace
 }  // namespace ckt::gemm_detail
 
-void ckt::gemm(Device& device, const GemmParams& problem, Stream stream, const GemmOptions& options) {
+void ckt::gemm(Device& device, const GemmParams& problem, Stream stream,
+               const GemmOptions& options) {
   using namespace gemm_detail;
   const Selector& selector = Selector::of(target_of(device), device.info().compute_units);
   const Choice choice = selector.choose(problem, options);

@@ -61,7 +61,8 @@ Choice Selector::insist(const Kernel& kernel, const GemmParams& problem, bool al
   const GemmParams other = transposed(problem);
   const Fit other_fit = candidate.fit(other, allow_tf32);
   if (other_fit.refusal == Refusal::none) return {&candidate, other_fit, other};
-  throw UnsupportedError(join(kernel.name, " cannot run: ", candidate.explain(fit.refusal, problem)));
+  throw UnsupportedError(
+      join(kernel.name, " cannot run: ", candidate.explain(fit.refusal, problem)));
 }
 
 std::vector<GemmVerdict> Selector::rank(const GemmParams& given, bool allow_tf32) const {

@@ -7,7 +7,8 @@ namespace ckt {
 const std::vector<Kernel>& KernelTable::kernels(const Target& target) {
   return parsed_.get(&target, [&] {
     for (const EmbeddedSet& set : sets_) {
-      if (set.arch == target.name) return std::vector<Kernel>(set.kernels.begin(), set.kernels.end());
+      if (set.arch == target.name)
+        return std::vector<Kernel>(set.kernels.begin(), set.kernels.end());
     }
     return std::vector<Kernel>();
   });

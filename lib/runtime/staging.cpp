@@ -16,7 +16,8 @@ std::vector<int> memory_order(const StridedArray& array) {
   for (int d = 0; d < array.rank; ++d) {
     if (array.sizes[d] > 1 && array.strides[d] != 0) order.push_back(d);
   }
-  std::ranges::stable_sort(order, std::greater(), [&](int d) { return std::abs(array.strides[d]); });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int d) { return std::abs(array.strides[d]); });
   return order;
 }
 
@@ -64,7 +65,8 @@ void Staging::upload(StridedArray& array) {
   std::vector<char> dense;
   if (!have_same_layout(host, array)) {
     dense.resize(bytes);
-    copy_elements(array, dense.data(), host, static_cast<const char*>(host.data), memory_order(host));
+    copy_elements(array, dense.data(), host, static_cast<const char*>(host.data),
+                  memory_order(host));
   }
   gpu_.copy_to_device(array.data, dense.empty() ? host.data : dense.data(), bytes, stream_);
   // The source must outlive the copy, whatever fails later.

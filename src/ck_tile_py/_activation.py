@@ -14,4 +14,6 @@ class Clamp:
         object.__setattr__(self, "low", real_number("low", self.low))
         object.__setattr__(self, "high", real_number("high", self.high))
         if not self.low <= self.high:
-            raise ValueError(f"low is {self.low} and high is {self.high}, but low must not exceed high")
+            raise ValueError(
+                f"low is {self.low} and high is {self.high}, but low must not exceed high"
+            )

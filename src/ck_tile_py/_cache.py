@@ -25,7 +25,11 @@ class Compiled:
 
 def cache_dir() -> Path:
     chosen = os.environ.get("CK_TILE_CACHE_DIR")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("ck_tile_py")
+    return (
+        Path(chosen).expanduser().absolute()
+        if chosen
+        else platformdirs.user_cache_path("ck_tile_py")
+    )
 
 
 def compile_cached(recipe: GpuRecipe, compiler: Compiler) -> Compiled:
@@ -56,7 +60,12 @@ def _toolchain_digest(compiler: Compiler) -> str:
 def _process_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="ck_tile_py-")
     owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # Not in a forked child.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 

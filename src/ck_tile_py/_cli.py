@@ -53,7 +53,9 @@ def info() -> None:
     click.echo("Devices:")
     for device in devices():
         units = "threads" if device.arch == CPU else "compute units"
-        click.echo(f"  {device.name}: {device.product}, {device.arch}, {device.compute_units} {units}")
+        click.echo(
+            f"  {device.name}: {device.product}, {device.arch}, {device.compute_units} {units}"
+        )
     try:
         _runtime.require_gpu(0)
     except DeviceError as error:
@@ -87,7 +89,9 @@ def list_kernels(arch: str | None, **wanted: str | None) -> None:
 @click.option("--allow-tf32", is_flag=True)
 @click.option("--arch", help="Any target, built or not. Default: the first GPU, else the CPU.")
 @click.option("--compute-units", type=int, help="Default: the target's usual number.")
-def explain(words: tuple[str, ...], arch: str | None, compute_units: int | None, **fields: Any) -> None:
+def explain(
+    words: tuple[str, ...], arch: str | None, compute_units: int | None, **fields: Any
+) -> None:
     """Rank the kernels for a problem, and say why the others are refused."""
     given = words[1:] if words[:1] == ("gemm",) else words
     flags = [fields.pop(name) for name in "mnk"]
@@ -109,13 +113,29 @@ def selftest(chosen: tuple[str, ...]) -> None:
     for device in chosen or _selftest.default_devices():
         results = list(_selftest.run_on(device))
         rows = [
-            [r.problem, "ok" if r.passed else "FAILED", f"{r.error:.3f}", r.speed, r.kernel or r.failure]
+            [
+                r.problem,
+                "ok" if r.passed else "FAILED",
+                f"{r.error:.3f}",
+                r.speed,
+                r.kernel or r.failure,
+            ]
             for r in results
         ]
-        headings = ["problem", "result", "error", "" if device.startswith("sim:") else "speed", "kernel"]
+        headings = [
+            "problem",
+            "result",
+            "error",
+            "" if device.startswith("sim:") else "speed",
+            "kernel",
+        ]
         _print_table(headings, rows, title=device)
         click.echo()
         outcomes += results
     failed = sum(not outcome.passed for outcome in outcomes)
-    click.echo(f"{failed} of {len(outcomes)} checks FAILED" if failed else f"All {len(outcomes)} checks passed")
+    click.echo(
+        f"{failed} of {len(outcomes)} checks FAILED"
+        if failed
+        else f"All {len(outcomes)} checks passed"
+    )
     sys.exit(1 if failed else 0)

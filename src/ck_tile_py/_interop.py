@@ -38,9 +38,7 @@ def dtype_name(dtype: Any, argument: str) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bf16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.dtype(_LIBRARY_NAMES[name])
 
 

@@ -3,7 +3,7 @@ import json
 import os
 import warnings
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _runtime
 from ._errors import BuildError, DeviceError
@@ -51,13 +51,12 @@ class Kernel:
     @functools.cached_property
     def config(self) -> KernelConfig:
         row = self._native.fields
-        return KernelConfig(
-            **{
-                name: row[name] if field_type(name) is str else field_type(name)(int(row[name]))
-                for name in (field.name for field in fields(KernelConfig))
-                if name in row
-            }
-        )
+        given: dict[str, Any] = {
+            name: row[name] if field_type(name) is str else field_type(name)(int(row[name]))
+            for name in (field.name for field in fields(KernelConfig))
+            if name in row
+        }
+        return KernelConfig(**given)
 
     @property
     def code_object(self) -> bytes:
@@ -76,7 +75,9 @@ class Kernel:
         row = self._native.fields
         lds_bytes = int(row["lds_bytes"])
         if "occupancy" not in report:
-            report["occupancy"] = _cuda_occupancy(self.arch, report["vgprs"], int(row["threads"]), lds_bytes)
+            report["occupancy"] = _cuda_occupancy(
+                self.arch, report["vgprs"], int(row["threads"]), lds_bytes
+            )
         return Resources(lds_bytes=lds_bytes, **report)
 
     def __eq__(self, other: object) -> bool:

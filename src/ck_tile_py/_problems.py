@@ -37,7 +37,9 @@ class GemmProblem:
         if self.out_dtype is not None:
             object.__setattr__(self, "out_dtype", dtype_name(self.out_dtype, "out_dtype"))
         if not (isinstance(self.layout, str) and re.fullmatch("[rc]{3}", self.layout)):
-            raise ValueError(f"layout is {self.layout!r}, but must be three of r and c, such as 'rcr'")
+            raise ValueError(
+                f"layout is {self.layout!r}, but must be three of r and c, such as 'rcr'"
+            )
         if not isinstance(self.allow_tf32, bool):
             raise TypeError(f"allow_tf32 is {self.allow_tf32!r}, but must be True or False")
 

@@ -32,7 +32,9 @@ class Registry:
         known = [field.name for field in fields(KernelConfig)]
         for name in wanted:
             if name not in known:
-                raise TypeError(f"{name} is not a field of KernelConfig; they are {', '.join(known)}")
+                raise TypeError(
+                    f"{name} is not a field of KernelConfig; they are {', '.join(known)}"
+                )
         wanted = {name: value for name, value in wanted.items() if value is not None}
         if "arch" in wanted:
             wanted["arch"] = canonical_arch(wanted["arch"])
@@ -108,7 +110,9 @@ def _kernel_of(config: KernelConfig) -> Kernel:
 
         recipe = recipe_of(config)
         known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
-        _by_config[key] = known or _declared.setdefault(recipe.name, wrap(_runtime.new_kernel(recipe.row)))
+        _by_config[key] = known or _declared.setdefault(
+            recipe.name, wrap(_runtime.new_kernel(recipe.row))
+        )
     return _by_config[key]
 
 

@@ -45,7 +45,9 @@ class Explanation:
         lines = [f"{self.problem} on {self.arch} with {self.compute_units} {units}"]
         lines.append("Ranking, by the cost model's estimate, which is not a measurement:")
         for place, (kernel, seconds, remark) in enumerate(self.ranking, 1):
-            lines.append(f"{place:3}. {seconds * 1e6:10.1f} us  {kernel}{remark and f'  ({remark})'}")
+            lines.append(
+                f"{place:3}. {seconds * 1e6:10.1f} us  {kernel}{remark and f'  ({remark})'}"
+            )
         for reason in dict.fromkeys(refusal.reason for refusal in self.refused):
             lines.append(f"Refused, as {reason}:")
             lines += [f"     {kernel}" for kernel, why in self.refused if why == reason]
@@ -54,7 +56,9 @@ class Explanation:
     __repr__ = __str__
 
 
-def select(problem: GemmProblem, arch: str | None = None, *, compute_units: int | None = None) -> Kernel:
+def select(
+    problem: GemmProblem, arch: str | None = None, *, compute_units: int | None = None
+) -> Kernel:
     """The kernel that a call would run. This needs no GPU, nor the target to be built.
 
     `arch` defaults to the first GPU present, else the CPU. `compute_units` defaults to that

@@ -56,7 +56,9 @@ def run_on(device: str) -> Iterator[Outcome]:
         try:
             error = case.check(case.run(device=device))
             kernel = str(last_kernel())
-            speed = "" if simulated else f"{case.work / _seconds(case, device) / 1e9:,.0f} {case.unit}"
+            speed = (
+                "" if simulated else f"{case.work / _seconds(case, device) / 1e9:,.0f} {case.unit}"
+            )
         except (BuildError, DeviceError) as failure:
             yield Outcome(case.problem, failure=str(failure))
         else:
@@ -82,7 +84,9 @@ def _cases(size: int) -> Iterator[_Case]:
             f"add {x.size} {dtype}",
             partial(add, x, y),
             # The fp32 sum is rounded too.
-            lambda result: error_ratio(result, reference.add(x, y), 2.0**-24 * abs(reference.add(x, y))),
+            lambda result: error_ratio(
+                result, reference.add(x, y), 2.0**-24 * abs(reference.add(x, y))
+            ),
             3.0 * x.nbytes,
             "GB/s",
         )

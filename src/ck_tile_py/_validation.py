@@ -1,4 +1,4 @@
-"""Checks results element by element against float64, with bounds that follow from type and depth."""
+"""Checks each element of a result against float64, within bounds set by type and depth."""
 
 import math
 from typing import Any
@@ -11,7 +11,11 @@ from ._interop import dtype_name, numpy_dtype
 
 _FP32_ROUNDOFF = 2.0**-24
 # Half a unit in the last place: relative for normal numbers, absolute for subnormal ones.
-_ROUNDOFF = {"fp32": (2.0**-24, 2.0**-150), "fp16": (2.0**-11, 2.0**-25), "bf16": (2.0**-8, 2.0**-134)}
+_ROUNDOFF = {
+    "fp32": (2.0**-24, 2.0**-150),
+    "fp16": (2.0**-11, 2.0**-25),
+    "bf16": (2.0**-8, 2.0**-134),
+}
 # No activation is steeper than hardswish, and each is good to a few of fp32's last places.
 _STEEPEST_SLOPE = 1.5
 _ACTIVATION_ROUNDOFFS = 8
@@ -35,15 +39,19 @@ def error_ratio(result: Any, expected: NDArray[np.float64], slack: Any = 0.0) ->
     return float(np.max(np.where(same, 0, np.nan_to_num(ratios, nan=np.inf)), initial=0))
 
 
-def gemm_error_ratio(result: Any, a: Any, b: Any, *, allow_tf32: bool = False, **epilogue: Any) -> float:
+def gemm_error_ratio(
+    result: Any, a: Any, b: Any, *, allow_tf32: bool = False, **epilogue: Any
+) -> float:
     """`error_ratio` for `ck.gemm(a, b, **epilogue)`."""
     expected = reference.gemm(a, b, **epilogue)
-    magnitudes = {
+    magnitudes: dict[str, Any] = {
         name: abs(value) if name in ("alpha", "beta") else np.abs(reference._float64(value))
         for name, value in epilogue.items()
         if value is not None and name != "activation"
     }
-    terms = reference.gemm(np.abs(reference._float64(a)), np.abs(reference._float64(b)), **magnitudes)
+    terms = reference.gemm(
+        np.abs(reference._float64(a)), np.abs(reference._float64(b)), **magnitudes
+    )
     # The roundings of a sum of K terms add up like a random walk.
     share = (4 * math.sqrt(a.shape[-1]) + 4) * _FP32_ROUNDOFF + (2.0**-10 if allow_tf32 else 0)
     slack = share * terms

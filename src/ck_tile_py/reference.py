@@ -15,7 +15,7 @@ _Float64 = NDArray[np.float64]
 
 
 def _sigmoid(x: _Float64) -> _Float64:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 _ACTIVATIONS: dict[str, Callable[[_Float64], Any]] = {

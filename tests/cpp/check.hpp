@@ -33,8 +33,8 @@ void expect_throw(const char* file, int line, const std::string& part, Action ac
 
 }  // namespace check
 
-#define TEST(name)                                                                    \
-  static void name();                                                                 \
+#define TEST(name)                                                                          \
+  static void name();                                                                       \
   [[maybe_unused]] static const auto name##_entry = check::tests.emplace_back(#name, name); \
   static void name()
 

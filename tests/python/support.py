@@ -19,7 +19,16 @@ from ck_tile_py._validation import gemm_error_ratio, random_array
 ROOT = Path(__file__).parents[2]
 DTYPES = ["fp16", "bf16", "fp32"]
 LAYOUTS = ["rcr", "rrr", "crr", "ccr"]
-ACTIVATIONS = ["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish", ck.Clamp(-0.5, 2)]
+ACTIVATIONS = [
+    "relu",
+    "gelu",
+    "gelu_tanh",
+    "silu",
+    "sigmoid",
+    "tanh",
+    "hardswish",
+    ck.Clamp(-0.5, 2),
+]
 # One target of each family.
 GFX = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
 
@@ -76,7 +85,9 @@ def placements(rank):
     tidy = st.fixed_dictionaries({"order": order, "pad": st.sampled_from([0, 8])})
     steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, 2, -3])] * rank)
     numbers = st.integers(0, 9)
-    return tidy | st.fixed_dictionaries({"order": order, "pad": numbers, "offset": numbers, "steps": steps})
+    return tidy | st.fixed_dictionaries(
+        {"order": order, "pad": numbers, "offset": numbers, "steps": steps}
+    )
 
 
 def operands(m, n, k, dtype, layout="rcr", **placement):
@@ -113,7 +124,9 @@ class DLPackView:
         return self._device
 
     def __dlpack__(self, stream=None):
-        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        signature = ctypes.PYFUNCTYPE(
+            ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+        )
         new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
         return new_capsule(ctypes.addressof(self._tensor), b"dltensor", None)
 
@@ -147,7 +160,9 @@ def run(operation, device, *arrays, out, **keywords):
             address = mirrors[origin].data_ptr() + view.ctypes.data - origin
             return DLPackView(view, address, (10 if torch.version.hip else 2, 0))
 
-        operation(*map(mirror, arrays), out=mirror(out), **{k: mirror(v) for k, v in keywords.items()})
+        operation(
+            *map(mirror, arrays), out=mirror(out), **{k: mirror(v) for k, v in keywords.items()}
+        )
         for address, memory in memories.items():
             memory[...] = mirrors[address].cpu().numpy()
     else:

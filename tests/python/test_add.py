@@ -14,7 +14,9 @@ def assert_is_sum(result, x, y):
     with np.errstate(all="ignore"):
         expected = (x.astype(np.float32) + y.astype(np.float32)).astype(x.dtype)
     assert result.dtype == x.dtype
-    np.testing.assert_array_equal(result.astype(np.float32), expected.astype(np.float32), strict=True)
+    np.testing.assert_array_equal(
+        result.astype(np.float32), expected.astype(np.float32), strict=True
+    )
 
 
 @pytest.mark.parametrize("device", EVERY_DEVICE)
@@ -52,7 +54,9 @@ def test_each_instruction_set(kernel):
     if not _runtime.cpu_supports(kernel.config.isa):
         pytest.skip(f"this processor lacks {kernel.config.isa}")
     dtype = numpy_dtype(kernel.config.dtype)
-    x, y = np.frombuffer(np.random.default_rng(0).bytes(2 * 300_001 * dtype.itemsize), dtype).reshape(2, -1)
+    x, y = np.frombuffer(
+        np.random.default_rng(0).bytes(2 * 300_001 * dtype.itemsize), dtype
+    ).reshape(2, -1)
     assert_is_sum(ck.add(x, y, kernel=kernel), x, y)
     assert ck.last_kernel() == kernel
 

@@ -58,21 +58,43 @@ BAD_CALLS = [
     ({"stream": "default"}, TypeError, "stream is a str"),
     ({"stream": -1}, ValueError, "no stream's handle"),
     ({"kernel": 7}, TypeError, "kernel is a int"),
-    ({"kernel": "gemm_cpu_fp16_portable_packd"}, ck.UnsupportedError, "nearest is gemm_cpu_fp16_portable_packed"),
+    (
+        {"kernel": "gemm_cpu_fp16_portable_packd"},
+        ck.UnsupportedError,
+        "nearest is gemm_cpu_fp16_portable_packed",
+    ),
     ({"kernel": "add_cpu_fp16_portable"}, ck.UnsupportedError, "it computes add, not gemm"),
-    ({"kernel": GFX942_FP32}, ck.UnsupportedError, "it is for gfx942, and this call's device is cpu"),
+    (
+        {"kernel": GFX942_FP32},
+        ck.UnsupportedError,
+        "it is for gfx942, and this call's device is cpu",
+    ),
     ({"kernel": GFX942_FP32, "device": "sim:gfx942"}, ck.UnsupportedError, "it takes fp32"),
     ({"kernel": GFX942_RRR, "device": "sim:gfx942"}, ck.UnsupportedError, "it reads layout rrr"),
-    ({"kernel": ck.KernelConfig(tile_m=100), "device": "sim:gfx942"}, ck.ConfigError, "tile_m is 100"),
-    ({"kernel": ck.KernelConfig(tile_m=[64]), "device": "sim:gfx942"}, ck.ConfigError, "tile_m is [64]"),
-    ({"kernel": ck.KernelConfig(tile_m=64)}, ck.ConfigError, "tile_m does not apply to a CPU kernel"),
+    (
+        {"kernel": ck.KernelConfig(tile_m=100), "device": "sim:gfx942"},
+        ck.ConfigError,
+        "tile_m is 100",
+    ),
+    (
+        {"kernel": ck.KernelConfig(tile_m=[64]), "device": "sim:gfx942"},
+        ck.ConfigError,
+        "tile_m is [64]",
+    ),
+    (
+        {"kernel": ck.KernelConfig(tile_m=64)},
+        ck.ConfigError,
+        "tile_m does not apply to a CPU kernel",
+    ),
     ({"b": DLPackView(B, 4096, (2, 0))}, ValueError, "b is on NVIDIA GPU 0, but a is on the host"),
     ({"b": DLPackView(B, 4096, (8, 0))}, ck.DeviceError, "DLPack type 8"),
     ({"b": DLPackView(B, 4097)}, ValueError, "multiple of its element size"),
 ]
 
 
-@pytest.mark.parametrize(("change", "error", "words"), BAD_CALLS, ids=[call[2] for call in BAD_CALLS])
+@pytest.mark.parametrize(
+    ("change", "error", "words"), BAD_CALLS, ids=[call[2] for call in BAD_CALLS]
+)
 def test_bad_input_is_named_and_changes_nothing(change, error, words):
     out = half(6, 5)
     with pytest.raises(error, match=re.escape(words)):
@@ -209,7 +231,9 @@ def test_importing_loads_no_runtime_and_no_heavy_module():
 @pytest.mark.parametrize(("module", "function"), [("_gemm", ck.gemm), ("_elementwise", ck.add)])
 def test_the_stub_has_the_function_s_parameters(module, function):
     def names(definition):
-        return [[p.arg for p in group] for group in (definition.args.args, definition.args.kwonlyargs)]
+        return [
+            [p.arg for p in group] for group in (definition.args.args, definition.args.kwonlyargs)
+        ]
 
     stub = ast.parse(Path(ck.__file__).with_name(f"{module}.pyi").read_text())
     declared = next(n for n in stub.body if getattr(n, "name", "") == function.__name__)

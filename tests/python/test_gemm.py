@@ -35,7 +35,9 @@ def test_every_layout_runs_the_selected_kernel(device, dtype, layout):
     assert ck.last_kernel() == ck.select(ck.GemmProblem(m, n, k, dtype, layout), arch)
 
 
-sizes = st.integers(0, 3) | st.integers(1, 150) | st.integers(1, 24).map(lambda eighths: 8 * eighths)
+sizes = (
+    st.integers(0, 3) | st.integers(1, 150) | st.integers(1, 24).map(lambda eighths: 8 * eighths)
+)
 
 
 @pytest.mark.parametrize("device", EVERY_DEVICE)
@@ -65,7 +67,11 @@ def test_any_shape_stride_and_epilogue(device, m, n, k, dtype, data):
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
 def test_activations_have_fp32_precision_over_their_range(device, activation):
     magnitudes = np.concatenate([np.geomspace(1e-20, 1e20, 400), np.linspace(0, 12, 3000)])
-    x = np.concatenate([magnitudes, -magnitudes, [np.inf, np.nan]]).astype(np.float32)[:, None].copy()
+    x = (
+        np.concatenate([magnitudes, -magnitudes, [np.inf, np.nan]])
+        .astype(np.float32)[:, None]
+        .copy()
+    )
     one = np.ones((1, 1), np.float32)
     result = run(ck.gemm, device, x, one, out=nans(x.shape, "fp32"), activation=activation)
     expected = ck.reference.gemm(x, one, activation=activation)
@@ -85,7 +91,9 @@ def test_a_linear_layer(device, dtype, activation):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("a_shape", "b_shape"), [((40,), (40, 24)), ((24, 40), (40,)), ((40,), (40,))])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"), [((40,), (40, 24)), ((24, 40), (40,)), ((40,), (40,))]
+)
 def test_vectors_behave_as_in_matmul(device, a_shape, b_shape):
     a, b = draw(a_shape, "fp32", 1), draw(b_shape, "fp32", 2)
     c = draw((a @ b).shape, "fp32", 3)

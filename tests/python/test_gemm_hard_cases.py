@@ -38,7 +38,10 @@ def before_a_guard_page(values):
 @pytest.mark.parametrize("shape", [(128, 128, 133), (256, 256, 1000)])
 def test_the_tail_of_k_is_summed_and_nothing_past_it_is_read(device, shape):
     m, n, k = shape
-    a, b = before_a_guard_page(draw((m, k), "fp16", 1)), before_a_guard_page(draw((n, k), "fp16", 2)).T
+    a, b = (
+        before_a_guard_page(draw((m, k), "fp16", 1)),
+        before_a_guard_page(draw((n, k), "fp16", 2)).T,
+    )
     assert gemm_error_ratio(ck.gemm(a, b, device=device), a, b) <= 1
     # Aligned rows whose padding is NaN.
     check_gemm(device, *operands(m, n, k, "fp16", pad=-k % 8 + 8))
@@ -86,7 +89,10 @@ def test_lines_spread_over_more_than_4_gib(device, layout, pitch):
         view[...] = values
         return view
 
-    a, b = spread(draw((72, 72), "fp16", 1), layout[0]), spread(draw((72, 72), "fp16", 2), layout[1])
+    a, b = (
+        spread(draw((72, 72), "fp16", 1), layout[0]),
+        spread(draw((72, 72), "fp16", 2), layout[1]),
+    )
     out = spread(nans((72, 72), "fp16"), "r")
     assert gemm_error_ratio(ck.gemm(a, b, out=out, device=device), a, b) <= 1
 
@@ -114,7 +120,10 @@ def test_the_last_workgroup_of_arrays_past_2_to_the_32_elements(simulate_only, t
 
 def test_more_tiles_than_one_grid_holds(simulate_only):
     first_of_second_grid = 64 << 21
-    a, out = sparse((first_of_second_grid + 64, 8), "fp16"), sparse((first_of_second_grid + 64, 8), "fp16")
+    a, out = (
+        sparse((first_of_second_grid + 64, 8), "fp16"),
+        sparse((first_of_second_grid + 64, 8), "fp16"),
+    )
     a[-64:], b = draw((64, 8), "fp16"), draw((8, 8), "fp16")
     simulate_only([0])
     ck.gemm(a, b, out=out, device="sim:gfx1201", kernel=ck.KernelConfig(layout="any"))

@@ -23,8 +23,11 @@ def exercise(device, kernel, dtype, layout):
     depth = ran.config.tile_k or 32
     for steps in (1, 2, 3, 4, 15):
         check(24, 40, steps * depth - 8 * (steps % 2 and depth > 8))
-    check(72, 136, 40, bias=placed(draw((136,), dtype)), alpha=0.5, activation="silu")
+    for activation in (None, "silu"):
+        check(72, 264, 40, bias=placed(draw((264,), dtype)), alpha=0.5, activation=activation)
     check(67, 45, 133, pad=3, c=draw((67, 45), "fp32"), out=nans((67, 45), "fp32", pad=1))
+    c = placed(draw((24, 264), dtype))
+    check(24, 264, 16, c=c, out=c)
     check(1, 1, 1)
     return ran
 
@@ -64,12 +67,19 @@ def test_built_in_kernel(device, kernel):
     assert exercise(device, kernel, config.dtype, config.layout) == kernel
 
 
-LOOPS = [("mem", "intrawave"), ("mem", "interwave"), ("compv3", "intrawave"), ("compv4", "intrawave")]
+LOOPS = [
+    ("mem", "intrawave"),
+    ("mem", "interwave"),
+    ("compv3", "intrawave"),
+    ("compv4", "intrawave"),
+]
 
 
 @pytest.mark.parametrize("device", ["sim:gfx942", "sim:gfx1201", GPU])
 @pytest.mark.parametrize(("pipeline", "scheduler"), LOOPS)
-@pytest.mark.parametrize(("epilogue", "dtype", "layout"), [("cshuffle", "fp16", "rrr"), ("default", "bf16", "ccr")])
+@pytest.mark.parametrize(
+    ("epilogue", "dtype", "layout"), [("cshuffle", "fp16", "rrr"), ("default", "bf16", "ccr")]
+)
 def test_pipelines_schedulers_and_epilogues(device, pipeline, scheduler, epilogue, dtype, layout):
     config = ck.KernelConfig(
         tile_m=64, tile_n=96, tile_k=64, pipeline=pipeline, scheduler=scheduler, epilogue=epilogue
@@ -82,7 +92,9 @@ def test_pipelines_schedulers_and_epilogues(device, pipeline, scheduler, epilogu
 @pytest.mark.parametrize("device", ["sim:gfx950", GPU])
 @pytest.mark.parametrize("dtype", ["bf16", "fp32"])
 def test_loads_straight_to_lds(device, dtype):
-    config = ck.KernelConfig(arch=arch_of(device), dtype=dtype, tile_m=64, tile_n=64, pipeline="comp_async")
+    config = ck.KernelConfig(
+        arch=arch_of(device), dtype=dtype, tile_m=64, tile_n=64, pipeline="comp_async"
+    )
     if config.problems():
         pytest.skip(config.problems()[0])
     exercise(device, config, dtype, "rcr")
@@ -91,7 +103,14 @@ def test_loads_straight_to_lds(device, dtype):
 @pytest.mark.parametrize("device", ["sim:gfx942", "sim:gfx950", GPU])
 @pytest.mark.parametrize(
     ("dtype", "side", "depth"),
-    [("fp16", 16, 16), ("bf16", 32, 8), ("fp16", 32, 16), ("fp32", 16, 4), ("fp32", 32, 4), ("fp32", 32, 8)],
+    [
+        ("fp16", 16, 16),
+        ("bf16", 32, 8),
+        ("fp16", 32, 16),
+        ("fp32", 16, 4),
+        ("fp32", 32, 4),
+        ("fp32", 32, 8),
+    ],
 )
 def test_warp_tiles(device, dtype, side, depth):
     warp_tile = {"warp_tile_m": side, "warp_tile_n": side, "warp_tile_k": depth}
@@ -102,8 +121,16 @@ def test_warp_tiles(device, dtype, side, depth):
 
 
 @needs_gpu
-@pytest.mark.parametrize("layout", ["rcr", "crr"])
-@pytest.mark.parametrize("tile", [(64, 64, 2), (64, 256, 1), (128, 192, 2)])
+@pytest.mark.parametrize(
+    ("layout", "tile"),
+    [
+        ("crr", (64, 64, 2)),
+        ("rrr", (64, 256, 1)),
+        ("rrr", (128, 192, 2)),
+        ("ccr", (128, 80, 2)),
+        ("rcr", (64, 240, 1)),
+    ],
+)
 def test_hopper_tiles_outside_the_set(layout, tile):
     if arch_of("gpu") != "sm_90a":
         pytest.skip("needs a Hopper GPU")
@@ -111,7 +138,9 @@ def test_hopper_tiles_outside_the_set(layout, tile):
     exercise("gpu", config, "bf16", layout)
 
 
-@pytest.mark.parametrize(("device", "kernel"), built_in("gpu", lambda config: config.pipeline == "tma"))
+@pytest.mark.parametrize(
+    ("device", "kernel"), built_in("gpu", lambda config: config.pipeline == "tma")
+)
 @pytest.mark.parametrize("fused", [False, True])
 def test_persistent_blocks_take_many_tiles(device, kernel, fused):
     config = kernel.config
@@ -120,7 +149,9 @@ def test_persistent_blocks_take_many_tiles(device, kernel, fused):
     a[...], b[...] = np.sign(a), np.sign(b)
     bias = np.sign(draw((3080,), config.dtype)) if fused else None
     result = ck.gemm(a, b, bias=bias, device=device, kernel=kernel, allow_tf32=config.tf32)
-    expected = a.astype(np.float32) @ b.astype(np.float32) + (bias.astype(np.float32) if fused else 0)
+    expected = a.astype(np.float32) @ b.astype(np.float32) + (
+        bias.astype(np.float32) if fused else 0
+    )
     assert np.array_equal(result.astype(np.float32), expected)
 
 

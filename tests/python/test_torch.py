@@ -13,7 +13,9 @@ PLACES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def randn(*shape, dtype=torch.bfloat16, device="cuda"):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape))).to(device, dtype)
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape))).to(
+        device, dtype
+    )
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -134,7 +136,9 @@ def test_two_streams_at_once_share_no_workspace():
 
 
 @needs_gpu
-@pytest.mark.parametrize("shape", [(66_000, 66_000, 64), (1_100_000, 64, 4096), (1_100_000, 64, 4095)])
+@pytest.mark.parametrize(
+    "shape", [(66_000, 66_000, 64), (1_100_000, 64, 4096), (1_100_000, 64, 4095)]
+)
 @pytest.mark.parametrize("pipeline", [None, "compv4"])
 def test_arrays_of_more_than_2_to_the_32_elements(shape, pipeline):
     if torch.cuda.mem_get_info()[1] < 40 << 30:

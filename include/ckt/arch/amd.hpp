@@ -8,13 +8,13 @@
 #endif
 
 // Defines the entry point `name`, which runs `Kernel::run(params, lds)` in every lane.
-#define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu)                    \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),            \
-                            amdgpu_waves_per_eu(ckt::arch::waves_per_simd(threads,            \
-                                                                          blocks_per_cu))))   \
-  void name(const Kernel::Params params) {                                                    \
-    __attribute__((shared, aligned(256))) char memory[(lds_bytes) > 0 ? (lds_bytes) : 1];     \
-    Kernel::run(params, ckt::arch::Lds{memory});                                              \
+#define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu)                         \
+  extern "C"                                                                                       \
+      __attribute__((global, amdgpu_flat_work_group_size(threads, threads),                        \
+                     amdgpu_waves_per_eu(ckt::arch::waves_per_simd(threads, blocks_per_cu)))) void \
+      name(const Kernel::Params params) {                                                          \
+    __attribute__((shared, aligned(256))) char memory[(lds_bytes) > 0 ? (lds_bytes) : 1];          \
+    Kernel::run(params, ckt::arch::Lds{memory});                                                   \
   }
 
 namespace ckt::arch {
@@ -170,13 +170,13 @@ CKT_DEVICE T from_float(float value) {
 template <class T, int S, int K, int kBytes = S * K / kWaveSize * sizeof(T)>
 CKT_DEVICE Vector<float, S * S / kWaveSize> mfma(Words<kBytes> a, Words<kBytes> b,
                                                  Vector<float, S * S / kWaveSize> c) {
-#define CKT_MFMA(Operand, small, large)                                                            \
-  if constexpr (S == 16) {                                                                         \
-    return __builtin_amdgcn_mfma_f32_##small(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,  \
-                                             0);                                                   \
-  } else {                                                                                         \
-    return __builtin_amdgcn_mfma_f32_##large(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,  \
-                                             0);                                                   \
+#define CKT_MFMA(Operand, small, large)                                                           \
+  if constexpr (S == 16) {                                                                        \
+    return __builtin_amdgcn_mfma_f32_##small(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0, \
+                                             0);                                                  \
+  } else {                                                                                        \
+    return __builtin_amdgcn_mfma_f32_##large(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0, \
+                                             0);                                                  \
   }
   using Halves = Vector<_Float16, kBytes / 2>;
   if constexpr (kSameType<T, float>) {

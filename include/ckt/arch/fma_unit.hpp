@@ -14,8 +14,9 @@ struct FmaUnit {
   static constexpr int kRun = kRowsB;
   static constexpr int kInstructions = 0;
 
-  CKT_DEVICE static int a_row(int lane, int i) { return lane / 4 + 8 * i; }
-  CKT_DEVICE static int b_row(int lane, int i) { return lane % 4 * 4 + i; }
+  // Each four lanes form a square: NVIDIA serves a read twice as fast when near lanes share it.
+  CKT_DEVICE static int a_row(int lane, int i) { return lane / 8 * 2 + lane / 2 % 2 + 8 * i; }
+  CKT_DEVICE static int b_row(int lane, int i) { return (lane / 4 % 2 * 2 + lane % 2) * 4 + i; }
   CKT_DEVICE static int k_group(int) { return 0; }
   CKT_DEVICE static int row(int lane, int e) { return a_row(lane, e / kRowsB); }
   CKT_DEVICE static int column(int lane, int e) { return b_row(lane, e % kRowsB); }

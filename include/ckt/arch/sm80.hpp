@@ -4,11 +4,11 @@
 #include "ckt/core/numbers.hpp"
 
 // Shared memory is dynamic, as static shared memory ends at 48 KiB.
-#define CKT_DEFINE_KERNEL_WITH(attributes, name, Kernel, threads, blocks_per_cu)          \
-  extern "C" __global__ void attributes __launch_bounds__(threads, blocks_per_cu)         \
-      name(const __grid_constant__ Kernel::Params params) {                               \
-    extern __shared__ __align__(1024) char memory[];                                      \
-    Kernel::run(params, ckt::arch::Lds{memory});                                          \
+#define CKT_DEFINE_KERNEL_WITH(attributes, name, Kernel, threads, blocks_per_cu)  \
+  extern "C" __global__ void attributes __launch_bounds__(threads, blocks_per_cu) \
+      name(const __grid_constant__ Kernel::Params params) {                       \
+    extern __shared__ __align__(1024) char memory[];                              \
+    Kernel::run(params, ckt::arch::Lds{memory});                                  \
   }
 
 #define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu) \
@@ -149,11 +149,11 @@ struct MatrixUnit {
 
   CKT_DEVICE static void multiply(const Words<kBytes>* a, const Words<kBytes>* b,
                                   Vector<float, kValues>& sum) {
-#define CKT_MMA(type)                                                                            \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                     \
-      : "+f"(sum[4 * j]), "+f"(sum[4 * j + 1]), "+f"(sum[4 * j + 2]), "+f"(sum[4 * j + 3])       \
-      : "r"(a[0][k]), "r"(a[1][k]), "r"(a[0][k + 1]), "r"(a[1][k + 1]), "r"(b[j][k]),            \
+#define CKT_MMA(type)                                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                               \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
+      : "+f"(sum[4 * j]), "+f"(sum[4 * j + 1]), "+f"(sum[4 * j + 2]), "+f"(sum[4 * j + 3]) \
+      : "r"(a[0][k]), "r"(a[1][k]), "r"(a[0][k + 1]), "r"(a[1][k + 1]), "r"(b[j][k]),      \
         "r"(b[j][k + 1]))
     CKT_UNROLL
     for (int k = 0; k < kBytes / 4; k += 2) {

@@ -1,4 +1,5 @@
-// Hopper's clusters, transaction barriers and copy engine. Shared memory goes by its 32-bit address.
+// Hopper's clusters, transaction barriers and copy engine. Shared memory goes by its 32-bit
+// address.
 #pragma once
 
 #include "ckt/arch/sm90_wgmma.hpp"
@@ -41,7 +42,8 @@ struct TransactionBarrier {
   uint32_t address;
 
   CKT_DEVICE void initialize(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
 
   CKT_DEVICE void arrive() const {
@@ -83,6 +85,14 @@ CKT_DEVICE void publish_barriers() {
 
 CKT_DEVICE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+CKT_DEVICE void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+CKT_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Copies a box to `address` in each of the cluster's first kBlocks blocks, and counts its bytes on

@@ -30,41 +30,57 @@ CKT_DEVICE void pin(float (&sums)[N]) {
 }
 
 // PTX wants each accumulator register spelled out.
-#define CKT_NAMES_64 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define CKT_NAMES_128 \
-  CKT_NAMES_64 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CKT_NAMES_192 \
-  CKT_NAMES_128 ", " \
-  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define CKT_NAMES_256 \
-  CKT_NAMES_192 ", " \
-  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
-  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define CKT_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define CKT_SUMS_16(i) CKT_SUMS_4(i), CKT_SUMS_4(i + 4), CKT_SUMS_4(i + 8), CKT_SUMS_4(i + 12)
-#define CKT_SUMS_64 CKT_SUMS_16(0), CKT_SUMS_16(16)
-#define CKT_SUMS_128 CKT_SUMS_64, CKT_SUMS_16(32), CKT_SUMS_16(48)
-#define CKT_SUMS_192 CKT_SUMS_128, CKT_SUMS_16(64), CKT_SUMS_16(80)
-#define CKT_SUMS_256 CKT_SUMS_192, CKT_SUMS_16(96), CKT_SUMS_16(112)
+// clang-format off
+#define CKT_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define CKT_NAMES_32 CKT_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define CKT_NAMES_48 CKT_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define CKT_NAMES_64 CKT_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define CKT_NAMES_80 CKT_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define CKT_NAMES_96 CKT_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define CKT_NAMES_112 CKT_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define CKT_NAMES_128 CKT_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define CKT_NAMES_144 CKT_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define CKT_NAMES_160 CKT_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define CKT_NAMES_176 CKT_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define CKT_NAMES_192 CKT_NAMES_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define CKT_NAMES_208 CKT_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define CKT_NAMES_224 CKT_NAMES_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define CKT_NAMES_240 CKT_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define CKT_NAMES_256 CKT_NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define CKT_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define CKT_SUMS_16 CKT_FOUR(0), CKT_FOUR(4)
+#define CKT_SUMS_32 CKT_SUMS_16, CKT_FOUR(8), CKT_FOUR(12)
+#define CKT_SUMS_48 CKT_SUMS_32, CKT_FOUR(16), CKT_FOUR(20)
+#define CKT_SUMS_64 CKT_SUMS_48, CKT_FOUR(24), CKT_FOUR(28)
+#define CKT_SUMS_80 CKT_SUMS_64, CKT_FOUR(32), CKT_FOUR(36)
+#define CKT_SUMS_96 CKT_SUMS_80, CKT_FOUR(40), CKT_FOUR(44)
+#define CKT_SUMS_112 CKT_SUMS_96, CKT_FOUR(48), CKT_FOUR(52)
+#define CKT_SUMS_128 CKT_SUMS_112, CKT_FOUR(56), CKT_FOUR(60)
+#define CKT_SUMS_144 CKT_SUMS_128, CKT_FOUR(64), CKT_FOUR(68)
+#define CKT_SUMS_160 CKT_SUMS_144, CKT_FOUR(72), CKT_FOUR(76)
+#define CKT_SUMS_176 CKT_SUMS_160, CKT_FOUR(80), CKT_FOUR(84)
+#define CKT_SUMS_192 CKT_SUMS_176, CKT_FOUR(88), CKT_FOUR(92)
+#define CKT_SUMS_208 CKT_SUMS_192, CKT_FOUR(96), CKT_FOUR(100)
+#define CKT_SUMS_224 CKT_SUMS_208, CKT_FOUR(104), CKT_FOUR(108)
+#define CKT_SUMS_240 CKT_SUMS_224, CKT_FOUR(112), CKT_FOUR(116)
+#define CKT_SUMS_256 CKT_SUMS_240, CKT_FOUR(120), CKT_FOUR(124)
+// clang-format on
 
-#define CKT_WGMMA(width, types, descriptors, flag, transposes)                                \
-  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag ", 0;\n"                        \
-               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width        \
-               "}, " descriptors ", keep, 1, 1" transposes ";\n}"                             \
-               : CKT_SUMS_##width                                                             \
-               : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}), "n"(int{kTransposeB}))
+#define CKT_WGMMA(width, types, descriptors, flag, transposes)                         \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag                          \
+               ", 0;\n"                                                                \
+               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width \
+               "}, " descriptors ", keep, 1, 1" transposes ";\n}"                      \
+               : CKT_SUMS_##width                                                      \
+               : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}),          \
+                 "n"(int{kTransposeB}))
 
-#define CKT_WGMMA_OF_WIDTH(width, descriptors, flag, transposes)        \
-  if constexpr (N == width && kSameType<T, Half>) {                     \
+#define CKT_WGMMA_OF_WIDTH(width, descriptors, flag, transposes)          \
+  if constexpr (N == width && kSameType<T, Half>) {                       \
     CKT_WGMMA(width, "k16.f32.f16.f16", descriptors, flag, transposes);   \
-  } else if constexpr (N == width && kSameType<T, BFloat16>) {          \
+  } else if constexpr (N == width && kSameType<T, BFloat16>) {            \
     CKT_WGMMA(width, "k16.f32.bf16.bf16", descriptors, flag, transposes); \
-  } else if constexpr (N == width) {                                    \
+  } else if constexpr (N == width) {                                      \
     CKT_WGMMA(width, "k8.f32.tf32.tf32", descriptors, flag, "");          \
   }
 
@@ -73,11 +89,20 @@ CKT_DEVICE void pin(float (&sums)[N]) {
 // lane / 4 + 8 * (e / 2 % 2), column 8 * (e / 4) + 2 * (lane % 4) + e % 2.
 template <class T, int N, bool kTransposeA, bool kTransposeB>
 CKT_DEVICE void wgmma(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {
-  static_assert(N % 64 == 0 && N <= 256);
+  static_assert(N % 16 == 0 && N >= 64 && N <= 256);
   static_assert(sizeof(T) == 2 || !(kTransposeA || kTransposeB));
   CKT_WGMMA_OF_WIDTH(64, "%32, %33", "%34", ", %35, %36")
+  CKT_WGMMA_OF_WIDTH(80, "%40, %41", "%42", ", %43, %44")
+  CKT_WGMMA_OF_WIDTH(96, "%48, %49", "%50", ", %51, %52")
+  CKT_WGMMA_OF_WIDTH(112, "%56, %57", "%58", ", %59, %60")
   CKT_WGMMA_OF_WIDTH(128, "%64, %65", "%66", ", %67, %68")
+  CKT_WGMMA_OF_WIDTH(144, "%72, %73", "%74", ", %75, %76")
+  CKT_WGMMA_OF_WIDTH(160, "%80, %81", "%82", ", %83, %84")
+  CKT_WGMMA_OF_WIDTH(176, "%88, %89", "%90", ", %91, %92")
   CKT_WGMMA_OF_WIDTH(192, "%96, %97", "%98", ", %99, %100")
+  CKT_WGMMA_OF_WIDTH(208, "%104, %105", "%106", ", %107, %108")
+  CKT_WGMMA_OF_WIDTH(224, "%112, %113", "%114", ", %115, %116")
+  CKT_WGMMA_OF_WIDTH(240, "%120, %121", "%122", ", %123, %124")
   CKT_WGMMA_OF_WIDTH(256, "%128, %129", "%130", ", %131, %132")
 }
 

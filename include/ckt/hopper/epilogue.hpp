@@ -11,11 +11,12 @@ namespace ckt::hopper {
 template <class T, int kColumns>
 struct WarpEpilogue {
   static constexpr int kRows = map::kTmaStoreRows;
-  static constexpr int kPatchColumns = 64;
-  static constexpr int kPatches = kColumns / kPatchColumns;
+  static constexpr int kPatchColumns = map::kTmaStoreColumns;
+  static constexpr int kPatches = ceil_div(kColumns, kPatchColumns);
   static constexpr int kPatchValues = kRows * kPatchColumns / arch::kWaveSize;
   // One patch of fp32, or two of T.
   static constexpr int kStagingBytes = kRows * kPatchColumns * sizeof(float);
+  static constexpr int kLineBytes = 128;
   using Sums = float[kColumns / 2];
   using Patch = Array<float, kPatchValues>;
 
@@ -24,32 +25,33 @@ struct WarpEpilogue {
   int lane;
   uint32_t half = 0;  // Which half of the staging area the next TMA store reads.
 
+  // Before the tile's products, so that the epilogue finds `bias` and `c` in a cache.
+  CKT_DEVICE void prefetch(const GemmParams& problem, int row, int column) const {
+    const auto for_each_line = [&](const MatrixRef& matrix, int first_row, int line, int step,
+                                   auto action) {
+      if (!matrix.data || !matrix.rows_are_aligned || first_row >= problem.m) return;
+      const int bytes = size_of(matrix.dtype);
+      const int end = smaller<int>(kColumns, problem.n - column) * bytes;
+      const char* start =
+          static_cast<const char*>(matrix.data) + (first_row * matrix.row_stride + column) * bytes;
+      CKT_KEEP_ROLLED
+      for (; line * kLineBytes < end; line += step) action(start + line * kLineBytes);
+    };
+    for_each_line(problem.epilogue.bias, row, lane, arch::kWaveSize,
+                  [](auto* line) { arch::prefetch_to_l1(line); });
+    for_each_line(problem.epilogue.c, row + lane / 2, lane % 2, 2,
+                  [](auto* line) { arch::prefetch_to_l2(line); });
+  }
+
   CKT_DEVICE void store(const map::TmaGemmPlan& params, const Sums& sums, int row, int column) {
     const GemmParams& problem = params.plan.problem;
-    const Epilogue& epilogue = problem.epilogue;
     if constexpr (sizeof(T) == 2) {
-      if (params.stores_by_tma && !epilogue.bias.data && epilogue.activation == Activation::none) {
-        CKT_UNROLL
-        for (int p = 0; p < kPatches; ++p) {
-          send(params.out, scaled(patch_of(sums, p), epilogue.alpha), row, column + p * kPatchColumns);
-        }
-        return;
-      }
+      if (params.stores_by_tma) return store_by_tma(params.out, problem, sums, row, column);
     }
-    // Rolled, to keep one copy of the activations.
     CKT_KEEP_ROLLED
-    for (int p = 0; p < kPatches; ++p, column += kPatchColumns) {
-      Patch patch = pick(sums, p);
-      if constexpr (sizeof(T) == 2) {
-        if (params.stores_by_tma) {
-          patch = scaled(patch, epilogue.alpha);
-          if (epilogue.bias.data) add_bias(patch, problem, column);
-          math::activate(epilogue, patch, kPatchValues);
-          send(params.out, patch, row, column);
-          continue;
-        }
-      }
-      finish_in_lds(problem, patch, row, column);
+    for (int p = 0; p < kPatches; ++p) {
+      finish_in_lds(problem, pick(sums, p), row, column + start_of(p),
+                    p * kPatchColumns - start_of(p));
     }
   }
 
@@ -59,10 +61,15 @@ struct WarpEpilogue {
   }
 
  private:
+  // A ragged last patch overlaps the one before, so that every patch is whole.
+  CKT_DEVICE static int start_of(int index) {
+    return smaller(index * kPatchColumns, kColumns - kPatchColumns);
+  }
+
   CKT_DEVICE static Patch patch_of(const Sums& sums, int index) {
     Patch patch;
     CKT_UNROLL
-    for (int e = 0; e < kPatchValues; ++e) patch[e] = sums[index * kPatchValues + e];
+    for (int e = 0; e < kPatchValues; ++e) patch[e] = sums[start_of(index) / 2 + e];
     return patch;
   }
 
@@ -84,15 +91,77 @@ struct WarpEpilogue {
     return patch;
   }
 
-  CKT_DEVICE void add_bias(Patch& patch, const GemmParams& problem, int column) const {
-    const T* bias = static_cast<const T*>(problem.epilogue.bias.data);
+  // No product runs meanwhile, so a linear layer's epilogues get loops with nothing to spare.
+  CKT_DEVICE void store_by_tma(const TensorMap& out, const GemmParams& problem, const Sums& sums,
+                               int row, int column) {
+    const Epilogue& epilogue = problem.epilogue;
+    const MatrixRef& bias = epilogue.bias;
+    const bool bias_is_row = bias.data && bias.dtype == kDTypeOf<T> && bias.row_stride == 0 &&
+                             column + kColumns <= problem.n;
+    const auto scale_and_add_row = [&](int start, const Patch& patch) {
+      return plus_row(scaled(patch, epilogue.alpha),
+                      static_cast<const T*>(bias.data) + column + start);
+    };
+    const auto send_each = [&](auto finish) {
+      CKT_UNROLL
+      for (int p = 0; p < kPatches; ++p) {
+        send(out, finish(start_of(p), patch_of(sums, p)), row, column + start_of(p));
+      }
+    };
+    if (!epilogue.c.data && epilogue.activation == Activation::none) {
+      if (bias_is_row) return send_each(scale_and_add_row);
+      if (!bias.data)
+        return send_each([&](int, const Patch& p) { return scaled(p, epilogue.alpha); });
+    }
+
+    // Rolled, to keep one copy of the activations.
+    CKT_KEEP_ROLLED
+    for (int p = 0; p < kPatches; ++p) {
+      const int first = column + start_of(p);
+      Patch patch = pick(sums, p);
+      if (bias_is_row) {
+        patch = scale_and_add_row(start_of(p), patch);
+      } else {
+        patch = scaled(patch, epilogue.alpha);
+        if (bias.data) add(patch, 1.0f, bias, problem, row, first);
+      }
+      if (epilogue.c.data) add(patch, epilogue.beta, epilogue.c, problem, row, first);
+      math::activate(epilogue, patch, kPatchValues);
+      send(out, patch, row, first);
+    }
+  }
+
+  CKT_DEVICE Patch plus_row(Patch patch, const T* row) const {
     CKT_UNROLL
     for (int e = 0; e < kPatchValues; e += 4) {
-      // N is even. Columns past it are dropped, so any pair will do for them.
-      const int first = smaller<int>(column + 2 * e + lane % 4 * 2, problem.n - 2);
-      const auto pair = math::load_run<T, 2>(bias + first, 1, 2, true);
+      const auto pair = math::load_run<T, 2>(row + lane % 4 * 2 + 2 * e, 1, 2, true);
       CKT_UNROLL
       for (int i = 0; i < 4; ++i) patch[e + i] += pair[i % 2];
+    }
+    return patch;
+  }
+
+  // Adds factor * matrix, read in the sums' own layout with all its loads in flight at once.
+  CKT_DEVICE void add(Patch& patch, float factor, const MatrixRef& matrix,
+                      const GemmParams& problem, int row, int column) const {
+    const auto add_as = [&]<class Element>(const Element* data) {
+      // What lies past the edges is dropped, so any pair will do for it. N is even.
+      const int last_row = static_cast<int>(problem.m) - 1;
+      const int last_pair = static_cast<int>(problem.n) - 2;
+      const Element* rows[2] = {data + smaller(row + lane / 4, last_row) * matrix.row_stride,
+                                data + smaller(row + lane / 4 + 8, last_row) * matrix.row_stride};
+      CKT_UNROLL
+      for (int e = 0; e < kPatchValues; e += 2) {
+        const uint32_t first = smaller(column + e / 4 * 8 + lane % 4 * 2, last_pair);
+        const auto pair = math::load_run<Element, 2>(rows[e / 2 % 2] + first, 1, 2, true);
+        patch[e] += factor * pair[0];
+        patch[e + 1] += factor * pair[1];
+      }
+    };
+    if (matrix.dtype == DType::fp32) {
+      add_as(static_cast<const float*>(matrix.data));
+    } else {
+      add_as(static_cast<const T*>(matrix.data));
     }
   }
 
@@ -117,8 +186,9 @@ struct WarpEpilogue {
     if (lane == 0) arch::tma_store(out, column, row, box);
   }
 
-  CKT_DEVICE void finish_in_lds(const GemmParams& problem, const Patch& patch, int row,
-                                int column) const {
+  // The first `overlap` columns are done, and must not be done again: `out` may be `c`.
+  CKT_DEVICE void finish_in_lds(const GemmParams& problem, const Patch& patch, int row, int column,
+                                int overlap) const {
     using Rows = map::SwizzledRows<kPatchColumns * sizeof(float), kRows>;
     arch::warp_barrier();
     CKT_UNROLL
@@ -129,7 +199,8 @@ struct WarpEpilogue {
                          {bit_cast<uint32_t>(patch[e]), bit_cast<uint32_t>(patch[e + 1])});
     }
     arch::warp_barrier();
-    math::finish_patch<kRows, kPatchColumns, Rows>(problem, row, column, lds, staging, lane);
+    math::finish_patch<kRows, kPatchColumns, Rows>(problem, row, column, lds, staging, lane,
+                                                   overlap);
   }
 };
 

@@ -88,6 +88,8 @@ struct Gemm {
     if (params.stores_by_tma && arch::thread_index() == 0) arch::prefetch(params.out);
 
     for_each_item(params.plan, [&](int row, int column, int k_begin, int k_end) {
+      row += warp * Store::kRows;
+      store.prefetch(params.plan.problem, row, column);
       float sums[Config::tile_n / 2];
       int previous = 0;
       CKT_KEEP_ROLLED
@@ -98,7 +100,8 @@ struct Gemm {
         CKT_UNROLL
         for (int s = 0; s < A::kSlices; ++s) {
           arch::wgmma<T, Config::tile_n, Config::transposed_a, Config::transposed_b>(
-              sums, A::slice(first_a + shift, s), B::slice(first_b + shift, s), s > 0 || k > k_begin);
+              sums, A::slice(first_a + shift, s), B::slice(first_b + shift, s),
+              s > 0 || k > k_begin);
         }
         arch::wgmma_commit();
         // This step stays in flight, so the matrix unit never idles; the one before is done.
@@ -109,7 +112,7 @@ struct Gemm {
       arch::wgmma_wait<0>();
       arch::pin(sums);
       ring.release(previous, lane);
-      store.store(params, sums, row + warp * Store::kRows, column);
+      store.store(params, sums, row, column);
     });
     store.drain();
   }

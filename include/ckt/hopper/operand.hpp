@@ -14,6 +14,7 @@ struct TmaOperand {
   static constexpr int kBytes = kRows * map::kTmaRowBytes;
   static constexpr int kDepth = map::kTmaRowBytes / sizeof(T);
   static constexpr int kPanelBytes = kDepth * map::kTmaRowBytes;
+  static_assert(!kTransposed || kRows % kDepth == 0);
   // A wgmma takes 32 bytes of depth.
   static constexpr int kSlices = map::kTmaRowBytes / 32;
 

@@ -15,7 +15,8 @@ struct GemmOptions {
 };
 
 // The pointers are the device's. Nothing is written unless the problem can run.
-void gemm(Device& device, const GemmParams& problem, Stream stream, const GemmOptions& options = {});
+void gemm(Device& device, const GemmParams& problem, Stream stream,
+          const GemmOptions& options = {});
 
 // The layout that a kernel for this problem has, such as "rcr".
 std::string gemm_layout(const GemmParams& problem);

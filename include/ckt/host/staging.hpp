@@ -4,8 +4,8 @@
 #include <functional>
 #include <list>
 
-#include "ckt/host/strided_array.hpp"
 #include "ckt/host/scoped.hpp"
+#include "ckt/host/strided_array.hpp"
 
 namespace ckt {
 

@@ -33,13 +33,14 @@ struct TmaGemmPlan {
   TensorMap b;
   TensorMap out;  // Set only if stores_by_tma.
   GemmPlan plan;
-  // The result has the operands' 16-bit type and rows of whole, aligned vectors; there is no `c`;
-  // and any bias is one aligned row of that type.
+  // The result has the operands' 16-bit type and rows of whole, aligned vectors, and any `bias`
+  // and `c` have aligned rows of that type or fp32.
   int32_t stores_by_tma = 0;
 };
 
 // What the planner's tensor maps and the kernel agree on.
 inline constexpr int kTmaRowBytes = 128;
 inline constexpr int kTmaStoreRows = 16;
+inline constexpr int kTmaStoreColumns = 64;
 
 }  // namespace ckt::map

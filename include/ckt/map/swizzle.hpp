@@ -7,8 +7,8 @@ namespace ckt::map {
 
 // Unpadded rows whose 16-byte chunks are permuted by an XOR that depends on the row. Each bit of
 // the row contributes one mask. The masks come from a search for those under which 128-bit reads of
-// a fragment of kFragmentRows rows meet no bank conflict, in the phases of gfx942, gfx950 and NVIDIA.
-// The pattern repeats with each fragment, so fragments lie a constant apart.
+// a fragment of kFragmentRows rows meet no bank conflict, in the phases of gfx942, gfx950 and
+// NVIDIA. The pattern repeats with each fragment, so fragments lie a constant apart.
 template <int kRowBytes, int kFragmentRows>
 struct SwizzledRows {
   static_assert(kRowBytes >= 32 && (kRowBytes & (kRowBytes - 1)) == 0);

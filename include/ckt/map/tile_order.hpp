@@ -23,7 +23,8 @@ struct TileOrder {
   FastDivisor band_rows;
   FastDivisor last_band_rows;
 
-  static constexpr TileOrder of(uint32_t rows, uint32_t columns, uint32_t band_rows, uint32_t dies) {
+  static constexpr TileOrder of(uint32_t rows, uint32_t columns, uint32_t band_rows,
+                                uint32_t dies) {
     band_rows = smaller(band_rows, rows);
     const uint32_t tiles = rows * columns;
     return {.tiles = tiles,

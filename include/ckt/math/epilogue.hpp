@@ -67,15 +67,16 @@ CKT_DEVICE Array<float, N> load_sums(arch::Lds lds, uint32_t base, int row, int 
 // neighbouring columns, so that global accesses are wide and contiguous.
 template <int kRows, int kColumns, class Rows>
 CKT_DEVICE void finish_patch(const GemmParams& problem, int64_t first_row, int64_t first_column,
-                             arch::Lds lds, uint32_t base, int lane) {
+                             arch::Lds lds, uint32_t base, int lane, int skipped_columns = 0) {
   constexpr int kRun = smaller(8, kRows * kColumns / arch::kWaveSize);
   constexpr int kRunsPerRow = kColumns / kRun;
   const int column = lane % kRunsPerRow * kRun;
   CKT_KEEP_ROLLED
   for (int top = 0; top < kRows; top += arch::kWaveSize / kRunsPerRow) {
     const int row = top + lane / kRunsPerRow;
-    finish_run(problem, first_row + row, first_column + column,
-               load_sums<kRun, Rows>(lds, base, row, column));
+    const auto sums = load_sums<kRun, Rows>(lds, base, row, column);
+    if (column >= skipped_columns)
+      finish_run(problem, first_row + row, first_column + column, sums);
   }
 }
 

@@ -8,7 +8,8 @@ namespace ckt::wave {
 
 template <class Config, class Params>
 CKT_DEVICE int64_t vector_of_thread(const Params& params) {
-  return params.first_vector + int64_t{arch::block_index()} * Config::threads + arch::thread_index();
+  return params.first_vector + int64_t{arch::block_index()} * Config::threads +
+         arch::thread_index();
 }
 
 // Returns index % size, and leaves index / size in `index`.
@@ -38,7 +39,8 @@ struct Add {
       if (d >= params.rank) break;
       // The outermost dimension needs no division.
       int64_t position = index;
-      if (d + 1 < params.rank) position = peel(index, d == 0 ? params.vectors_per_row : params.sizes[d]);
+      if (d + 1 < params.rank)
+        position = peel(index, d == 0 ? params.vectors_per_row : params.sizes[d]);
       if (d == 0) {
         position *= kRun;
         count = static_cast<int>(smaller<int64_t>(params.sizes[0] - position, kRun));
@@ -49,8 +51,10 @@ struct Add {
     }
 
     const bool whole = count == kRun;
-    auto sums = math::load_run<T, kRun>(x, params.x.strides[0], count, whole && params.x.rows_are_aligned);
-    const auto addends = math::load_run<T, kRun>(y, params.y.strides[0], count, whole && params.y.rows_are_aligned);
+    auto sums =
+        math::load_run<T, kRun>(x, params.x.strides[0], count, whole && params.x.rows_are_aligned);
+    const auto addends =
+        math::load_run<T, kRun>(y, params.y.strides[0], count, whole && params.y.rows_are_aligned);
     CKT_UNROLL
     for (int i = 0; i < kRun; ++i) sums[i] += addends[i];
     math::store_run(out, params.out.strides[0], count, whole && params.out.rows_are_aligned, sums);

@@ -27,7 +27,8 @@ struct Gemm {
 
     const auto window = [&](const void* data, int64_t row_stride, int64_t depth_stride,
                             int64_t first, int64_t rows) {
-      const T* origin = static_cast<const T*>(data) + first * row_stride + item.k_begin * depth_stride;
+      const T* origin =
+          static_cast<const T*>(data) + first * row_stride + item.k_begin * depth_stride;
       return OperandWindow<T>{origin, row_stride, depth_stride, static_cast<int>(rows)};
     };
     const MatrixRef& a = problem.a;

@@ -53,7 +53,8 @@ class StepCursor {
   int left_;
 };
 
-// Deals kItems pieces of a tile to the block's threads, in passes. Whole waves may sit out the last.
+// Deals kItems pieces of a tile to the block's threads, in passes. Whole waves may sit out the
+// last.
 template <int kItems, int kThreads>
 struct Deal {
   static_assert(kItems % arch::kWaveSize == 0);
@@ -63,7 +64,8 @@ struct Deal {
     return pass * kThreads + lane.thread;
   }
   CKT_DEVICE static bool takes_part(const Lane& lane, int pass) {
-    return (pass + 1) * kThreads <= kItems || pass * kThreads + lane.wave * arch::kWaveSize < kItems;
+    return (pass + 1) * kThreads <= kItems ||
+           pass * kThreads + lane.wave * arch::kWaveSize < kItems;
   }
 };
 

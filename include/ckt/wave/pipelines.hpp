@@ -105,8 +105,9 @@ CKT_DEVICE void run_mem(WaveTile<Config>& tile, Loaders& loaders, int steps, arc
   }
 }
 
-// compv3: one LDS stage, which is read into registers ahead of use, so that it can be refilled while
-// its step is still being multiplied: step i is in fragments, i + 1 goes to LDS, i + 2 is in flight.
+// compv3: one LDS stage, which is read into registers ahead of use, so that it can be refilled
+// while its step is still being multiplied: step i is in fragments, i + 1 goes to LDS, i + 2 is in
+// flight.
 template <class Config, class Loaders>
 CKT_DEVICE void run_compv3(WaveTile<Config>& tile, Loaders& loaders, int steps, arch::Lds lds) {
   using Tile = WaveTile<Config>;

@@ -30,7 +30,8 @@ class WaveTile {
   arch::Vector<float, Unit::kValues> sums[S::kFragmentsM][S::kFragmentsN] = {};
 
   CKT_DEVICE void read(Slice& slice, arch::Lds lds, uint32_t stage, int index) const {
-    const uint32_t byte = index * (S::kRowBytes / S::kSlices) + Unit::k_group(lane.index) * Unit::kBytes;
+    const uint32_t byte =
+        index * (S::kRowBytes / S::kSlices) + Unit::k_group(lane.index) * Unit::kBytes;
     CKT_UNROLL
     for (int m = 0; m < S::kFragmentsM; ++m) {
       const uint32_t fragment = stage + (first_row + m * S::kFragment) * S::kRowBytes;

@@ -32,7 +32,9 @@ def _plan(options: argparse.Namespace) -> None:
     for arch in build_targets(options.targets):
         target = gpu_targets()[arch]
         try:
-            compiler = device_compiler(target, options.clang if target.backend == "hip" else options.nvcc)
+            compiler = device_compiler(
+                target, options.clang if target.backend == "hip" else options.nvcc
+            )
         except BuildError as error:
             if options.targets is not None:
                 raise
@@ -46,7 +48,9 @@ def _plan(options: argparse.Namespace) -> None:
     variables["CKT_BUILT_TARGETS"] = ";".join(built)
     for family in dict.fromkeys(FAMILY_OF_OP.values()):
         recipes = read_set(INSTANCES_DIR / f"{family}.json", options.isas.split(","))
-        _write_if_changed(folder / f"{family}_table.cpp", kernel_table(family, recipes, built, folder))
+        _write_if_changed(
+            folder / f"{family}_table.cpp", kernel_table(family, recipes, built, folder)
+        )
         for arch in built:
             kernels = [r for r in recipes if r.arch == arch and isinstance(r, GpuRecipe)]
             for kernel in kernels:
@@ -63,7 +67,9 @@ def _compile(options: argparse.Namespace) -> None:
     try:
         report = compiler.compile(source, output, source.with_suffix(".d"))
         if report["spills"]:
-            raise BuildError(f"{source.stem} spills {report['spills']} registers; no built-in kernel may")
+            raise BuildError(
+                f"{source.stem} spills {report['spills']} registers; no built-in kernel may"
+            )
     except BuildError:
         output.unlink(missing_ok=True)
         raise

@@ -86,7 +86,9 @@ def format_row(values: Mapping[str, Any]) -> str:
     )
 
 
-def one_of(field: str, value: object, allowed: Collection[object], where: str = "") -> Iterator[str]:
+def one_of(
+    field: str, value: object, allowed: Collection[object], where: str = ""
+) -> Iterator[str]:
     if value not in allowed:
-        choices = ", ".join(map(str, allowed))
-        yield f"{field} is {value!r}, but must be one of {choices}{where and f' {where}'}"
+        choices = "one of " * (len(allowed) > 1) + ", ".join(map(str, allowed))
+        yield f"{field} is {value!r}, but must be {choices}{where and f' {where}'}"

@@ -12,7 +12,11 @@ from .targets import CPU, gpu_targets
 def target_table(built: Collection[str]) -> str:
     rows = [format_row({"name": CPU, "backend": CPU, "built": True})]
     for target in gpu_targets().values():
-        facts = {key: value for key, value in vars(target).items() if isinstance(value, str | int | float)}
+        facts = {
+            key: value
+            for key, value in vars(target).items()
+            if isinstance(value, str | int | float)
+        }
         rows.append(format_row({**facts, "built": target.name in built}))
     lines = "".join(f'      "{row}",\n' for row in rows)
     return (
@@ -21,7 +25,9 @@ def target_table(built: Collection[str]) -> str:
     )
 
 
-def kernel_table(family: str, recipes: Sequence[Recipe], built: Collection[str], folder: Path) -> str:
+def kernel_table(
+    family: str, recipes: Sequence[Recipe], built: Collection[str], folder: Path
+) -> str:
     """Every target has its rows, so that selection can answer for those that were not built."""
     declarations: dict[str, None] = {}
     entries: dict[str, list[str]] = {}
@@ -43,7 +49,8 @@ def kernel_table(family: str, recipes: Sequence[Recipe], built: Collection[str],
     )
     sets = "".join(f'    {{"{arch}", {arch}_kernels}},\n' for arch in entries)
     return (
-        f'#include "ckt/host/kernel_table.hpp"\n\n{"".join(declarations)}\nnamespace ckt {{\n{arrays}'
+        f'#include "ckt/host/kernel_table.hpp"\n\n{"".join(declarations)}\n'
+        f"namespace ckt {{\n{arrays}"
         f"static const EmbeddedSet sets[] = {{\n{sets}}};\n\n"
         f"KernelTable& {family}_table() {{\n"
         "  static auto* table = new KernelTable(sets);\n  return *table;\n}\n}\n"

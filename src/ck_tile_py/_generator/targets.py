@@ -43,7 +43,9 @@ def gpu_targets() -> dict[str, Target]:
     facts = json.loads((INSTANCES_DIR / "targets.json").read_text(encoding="utf-8"))
     targets = {}
     for name, row in facts["targets"].items():
-        own = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+        own = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in row.items()
+        }
         targets[name] = Target(name=name, **{**facts["families"][row["family"]], **own})
     return targets
 

@@ -60,11 +60,12 @@ class TmaGemm(GpuRecipe):
         layouts = ["rcr"] if self.dtype == "fp32" else LAYOUTS
         yield from one_of("layout", self.layout, layouts, where)
         yield from one_of("tile_m", self.tile_m, [64, 128], where)
-        yield from one_of("tile_n", self.tile_n, [64, 128, 192, 256], where)
+        # A row-major B comes in panels of 64 columns.
+        widths = range(64, 257, 64 if self.layout[1:2] == "r" else 16)
+        yield from one_of("tile_n", self.tile_n, widths, f"{where} and layout {self.layout}")
         yield from one_of("cluster_m", self.cluster_m, [1, 2], where)
         for name, value in _derived(self.dtype, self.tile_m, self.tile_n).items():
-            if getattr(self, name) != value:
-                yield f"{name} is {getattr(self, name)!r}, but must be {value!r} for this tile {where}"
+            yield from one_of(name, getattr(self, name), [value], f"for this tile {where}")
 
     @property
     def _threads(self) -> int:

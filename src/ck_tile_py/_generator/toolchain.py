@@ -34,6 +34,9 @@ class Compiler(ABC):
         """The kernel's resources, from the compiler's messages."""
         return {}
 
+    def depfile_flags(self, depfile: str, rule: str) -> list[str]:
+        return ["-MD", "-MF", depfile, "-MT", rule]
+
     def identity(self) -> str:
         """Changes whenever the compiler or a flag does."""
         return f"{_run([*self.command, '--version'])}{self.steps(Path('source'), Path('output'))}"
@@ -41,7 +44,7 @@ class Compiler(ABC):
     def compile(self, source: Path, output: Path, depfile: Path | None = None) -> Report:
         steps = self.steps(source, output)
         if depfile:
-            steps[0] += ["-MD", "-MF", str(depfile), "-MT", str(output)]
+            steps[0] += self.depfile_flags(str(depfile), str(output).replace(" ", "\\ "))
         return self.read_report("".join(_run(step) for step in steps), source)
 
 
@@ -67,6 +70,14 @@ class HipCompiler(Compiler):
                 *("-S", "-Xclang", "-emit-obj", str(source), "-o", relocatable),
             ],
             [*linker, "-shared", "--no-undefined", relocatable, "-o", str(output)],
+        ]
+
+    def depfile_flags(self, depfile: str, rule: str) -> list[str]:
+        # The driver drops -MF from a device-only compile.
+        return [
+            word
+            for flag in ("-dependency-file", depfile, "-MT", rule)
+            for word in ("-Xclang", flag)
         ]
 
     def read_report(self, messages: str, source: Path) -> Report:
@@ -173,7 +184,9 @@ def _require_program(name: str, setting: str) -> str:
 
 def _run(command: list[str]) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
     except OSError as error:
         raise BuildError(f"{command[0]} could not be started: {error}") from error
     if done.returncode:

@@ -66,7 +66,9 @@ class WaveGemm(GpuRecipe):
         options = [
             {**fixed, "wave_m": m, "wave_n": n}
             | {"warp_tile_m": side, "warp_tile_n": side, "warp_tile_k": depth}
-            for (side, depth), (m, n) in itertools.product(_warp_tiles(target, given["dtype"]), grids)
+            for (side, depth), (m, n) in itertools.product(
+                _warp_tiles(target, given["dtype"]), grids
+            )
         ]
         valid = (option for option in options if not any(cls(**{**option, **given}).problems()))
         return next(valid, options[0])
@@ -111,7 +113,9 @@ class WaveGemm(GpuRecipe):
                     f"tile_{axis} is {tile}, but must be a multiple of "
                     f"wave_{axis} x warp_tile_{axis} = {waves} x {warp_tile}"
                 )
-        for axis, rows, contiguous in zip("mn", (self.tile_m, self.tile_n), self._contiguous, strict=True):
+        for axis, rows, contiguous in zip(
+            "mn", (self.tile_m, self.tile_n), self._contiguous, strict=True
+        ):
             lanes = self._threads if self.pipeline == "comp_async" else self.target.wave_size
             # Transposing 16-bit elements takes two vectors a lane, to fill whole words.
             vectors = 2 if contiguous == "rows" and self._element_bytes == 2 else 1
@@ -130,7 +134,7 @@ class WaveGemm(GpuRecipe):
         share = target.registers_per_simd // -(-self._waves // _SIMDS)
         limit = min(share, 512 if target.is_cdna else 256) // 2
         if self._sums > limit:
-            yield f"a lane would hold {self._sums} sums, and with {self._waves} waves has room for {limit}"
+            yield f"a lane would hold {self._sums} sums; {self._waves} waves leave room for {limit}"
 
     @property
     def _element_bytes(self) -> int:

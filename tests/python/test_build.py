@@ -1,0 +1,172 @@
+"""GPU_TARGETS, and what plain CMake does in a copy of the sources."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+import ck_tile_py as ck
+from ck_tile_py._generator.detect import amd_gpus
+from ck_tile_py._generator.targets import parse_gpu_targets
+
+needs_build_tools = pytest.mark.skipif(
+    not (shutil.which("cmake") and shutil.which("ninja") and importlib.util.find_spec("ziglang")),
+    reason="needs CMake, Ninja and ziglang",
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "targets"),
+    [
+        ("gfx942;gfx950", ["gfx942", "gfx950"]),
+        ("gfx942,gfx950", ["gfx942", "gfx950"]),
+        ("gfx942 gfx950", ["gfx942", "gfx950"]),
+        ("gfx942,,gfx942", ["gfx942"]),
+        ("GFX942", ["gfx942"]),
+        ("gfx942:sramecc+:xnack-", ["gfx942"]),
+        ("sm_90", ["sm_90a"]),
+        ("sm_90a", ["sm_90a"]),
+        ("cpu", []),
+        (" ", []),
+    ],
+)
+def test_spellings_of_targets(text, targets):
+    assert parse_gpu_targets(text) == targets
+
+
+@pytest.mark.parametrize(
+    ("text", "nearest"), [("gfx9420", "gfx942"), ("mi300", "gfx942"), ("H100", "sm_90a")]
+)
+def test_an_unknown_target_is_refused_with_the_nearest(text, nearest):
+    with pytest.raises(ck.ConfigError, match=f"the nearest is {nearest}"):
+        parse_gpu_targets(f"gfx950;{text}")
+
+
+def test_amd_gpus_are_found_without_rocm(tmp_path):
+    for node, version in enumerate([0, 90010, 90402, 110501]):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / str(node) / "properties").write_text(
+            f"simd_count 4\ngfx_target_version {version}\n"
+        )
+    assert amd_gpus(tmp_path) == ["gfx90a", "gfx942", "gfx1151"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "outcome"),
+    [
+        ({"GPU_TARGETS": "sm_90 GFX942"}, "True"),
+        ({"GPU_TARGETS": "sm_90"}, "False"),
+        ({"GPU_TARGETS": "gfx942", "CK_TILE_HIP_COMPILER": "clang"}, "False"),
+        ({"GPU_TARGETS": "mi300"}, "the nearest is gfx942"),
+    ],
+)
+def test_pip_asks_for_ziglang_only_when_it_is_needed(environment, outcome):
+    pytest.importorskip("scikit_build_core", reason="needs scikit-build-core")
+    code = "import build_backend as b; print('ziglang' in str(b.get_requires_for_build_wheel()))"
+    environment = {**os.environ, "CK_TILE_HIP_COMPILER": "", "PYTHONPATH": "cmake", **environment}
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert outcome in done.stdout + done.stderr
+
+
+class Checkout:
+    def __init__(self, folder):
+        self.source, self.build = folder / "a checkout", folder / "a build"
+        for name in ("cmake", "include", "instances", "lib", "src"):
+            shutil.copytree(ROOT / name, self.source / name)
+        shutil.copy(ROOT / "CMakeLists.txt", self.source)
+
+    def cmake(self, *arguments, succeeds=True):
+        done = subprocess.run(["cmake", *arguments], capture_output=True, text=True, check=False)
+        output = " ".join((done.stdout + done.stderr).split())
+        assert (done.returncode == 0) == succeeds, output
+        return output
+
+    def configure(self, targets, succeeds=True):
+        settings = [
+            "-DCKT_BUILD_PYTHON=OFF",
+            "-DBUILD_TESTING=OFF",
+            f"-DPython_EXECUTABLE={sys.executable}",
+        ]
+        where = ["-S", self.source, "-B", self.build, "-G", "Ninja"]
+        return self.cmake(*where, *settings, f"-DGPU_TARGETS={targets}", succeeds=succeeds)
+
+    def compile(self, *names, succeeds=True):
+        return self.cmake(
+            "--build",
+            self.build,
+            "--target",
+            *(f"kernels/{n}.bin" for n in names),
+            succeeds=succeeds,
+        )
+
+    def edit_json(self, name, edit):
+        path = self.source / "instances" / name
+        document = json.loads(path.read_text())
+        edit(document)
+        path.write_text(json.dumps(document))
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path)
+
+
+@needs_build_tools
+def test_cmake_refuses_an_unknown_target(checkout):
+    assert "the nearest is gfx942" in checkout.configure("gfx950;gfx9420", succeeds=False)
+
+
+@needs_build_tools
+def test_a_changed_header_rebuilds_only_what_includes_it(checkout):
+    assert "Targets: cpu;gfx942;gfx1201" in checkout.configure("gfx942;gfx1201")
+    gemm = ck.select(ck.GemmProblem(8, 8, 8), "gfx942").name
+    kernels = [gemm, "add_gfx942_fp16", "add_gfx1201_fp16"]
+
+    def rebuilt_after_touching(path):
+        (checkout.source / path).touch()
+        return set(re.findall(r"Compiling (\w+)", checkout.compile(*kernels)))
+
+    checkout.compile(*kernels)
+    assert rebuilt_after_touching("include/ckt/wave/pipelines.hpp") == {gemm}
+    assert rebuilt_after_touching("include/ckt/arch/rdna.hpp") == {"add_gfx1201_fp16"}
+    assert rebuilt_after_touching("include/ckt/hopper/gemm.hpp") == set()
+    assert rebuilt_after_touching("instances/gemm.json") == set()
+
+
+@needs_build_tools
+def test_a_new_target_is_one_row(checkout):
+    row = {"family": "rdna3", "compute_units": 4, "clock_ghz": 2.8, "memory_gb_per_second": 100}
+    checkout.edit_json("targets.json", lambda facts: facts["targets"].update(gfx1152=row))
+    checkout.configure("gfx1152")
+    name = ck.select(ck.GemmProblem(64, 64, 64), "gfx1151").name.replace("gfx1151", "gfx1152")
+    checkout.compile(name)
+    assert b"amdhsa--gfx1152" in (checkout.build / "kernels" / f"{name}.bin").read_bytes()
+
+
+@needs_build_tools
+def test_a_built_in_kernel_that_spills_fails_the_build(checkout):
+    entry = {
+        "arch": "gfx942",
+        "tile": "256x256x64",
+        "waves": "2x4",
+        "pipeline": "mem",
+        "layout": "any",
+    }
+    checkout.edit_json("gemm.json", lambda kernels: kernels["kernels"].append(entry))
+    checkout.configure("gfx942")
+    name = "gemm_gfx942_fp16_any_mem_cshuffle_intrawave_256x256x64_2x4x1_16x16x32"
+    assert f"{name} spills" in checkout.compile(name, succeeds=False)
+    assert not (checkout.build / "kernels" / f"{name}.bin").exists()

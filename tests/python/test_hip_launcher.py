@@ -1,0 +1,107 @@
+"""Whole operations through the HIP launcher, against the recording stand-in."""
+
+import importlib.util
+import json
+
+import pytest
+from support import ROOT, compile_library, run_python
+
+import ck_tile_py as ck
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
+
+SETUP = "a = np.ones((2048, 2048), np.float16)\n"
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    return compile_library(
+        ROOT / "tests/cpp/hip_stand_in.cpp", tmp_path_factory.mktemp("hip") / "hip.so"
+    )
+
+
+@pytest.fixture
+def run(stand_in, tmp_path):
+    def run(code, **environment):
+        log = tmp_path / "calls.jsonl"
+        output = run_python(
+            SETUP + code,
+            CK_TILE_HIP_LIBRARY=stand_in,
+            HIP_STAND_IN_LOG=log,
+            CUDA_VISIBLE_DEVICES=-1,
+            **environment,
+        )
+        return output.splitlines(), [json.loads(line) for line in log.read_text().splitlines()]
+
+    return run
+
+
+def named(calls, name):
+    return [call for call in calls if call["name"] == name]
+
+
+def test_a_gemm_loads_its_kernel_once_and_launches_a_block_for_each_tile(run):
+    lines, calls = run(
+        "for _ in range(2): ck.gemm(a, a.T, device='gpu')\n"
+        "config = ck.last_kernel().config\n"
+        "tiles = 2048**2 // config.tile_m // config.tile_n\n"
+        "print(ck.last_kernel(), tiles, 64 * config.wave_m * config.wave_n)\n"
+        "print(*(f'{device.name}={device.arch}' for device in ck.devices()))"
+    )
+    name, tiles, threads = lines[0].split()
+    assert lines[1] == "cpu=cpu gpu:0=gfx942 gpu:1=gfx1100"
+    assert len(named(calls, "hipModuleLoadData")) == 1
+    launches = [(c["kernel"], c["grid"], c["block"]) for c in named(calls, "hipModuleLaunchKernel")]
+    assert launches == 2 * [(name, [int(tiles), 1, 1], [int(threads), 1, 1])]
+    assert all(call["status"] == 0 for call in calls)
+
+
+def test_all_work_is_on_the_chosen_gpu_and_stream_and_all_memory_is_returned(run):
+    _, calls = run("ck.gemm(a[:, 1:], a[1:], device='gpu:1', stream=2)")
+    launches = named(calls, "hipModuleLaunchKernel")
+    assert [call["kernel"].split("_")[:2] for call in launches] == [
+        ["repack", "gfx1100"],
+        ["gemm", "gfx1100"],
+    ]
+    ordered = [*launches, *(call for call in calls if call["name"].endswith("Async"))]
+    assert {(call["device"], call["stream"]) for call in ordered} == {(1, 2)}
+    assert len(named(calls, "hipMallocFromPoolAsync")) == len(named(calls, "hipFreeAsync")) == 4
+
+
+@pytest.mark.parametrize(
+    "failing", ["hipMallocFromPoolAsync", "hipModuleLoadData", "hipModuleLaunchKernel"]
+)
+def test_a_failed_call_raises_and_the_next_one_works(run, failing):
+    lines, calls = run(
+        "out = a.copy()\n"
+        "try: ck.gemm(a, a, out=out, device='gpu')\n"
+        "except ck.DeviceError as error: print(error)\n"
+        "assert (out == 1).all()\n"
+        "ck.gemm(a, a, device='gpu')",
+        HIP_STAND_IN_FAIL=failing,
+    )
+    assert failing in lines[0]
+    assert named(calls, "hipModuleLaunchKernel")[-1]["status"] == 0
+
+
+ATTEMPT = "try: ck.gemm(a, a, device='gpu')\nexcept ck.DeviceError as error: print(error)"
+
+
+def test_a_built_target_never_compiles(run, tmp_path):
+    if "gfx942" not in ck.built_targets():
+        pytest.skip("gfx942 was not built")
+    lines, calls = run(ATTEMPT, CK_TILE_HIP_COMPILER="absent", CK_TILE_CACHE_DIR=tmp_path / "cache")
+    assert (lines, len(named(calls, "hipModuleLaunchKernel"))) == ([], 1)
+
+
+def test_another_gpu_with_no_compiler_gets_the_install_command(run):
+    if "gfx1103" in ck.built_targets():
+        pytest.skip("gfx1103 was built")
+    lines, _ = run(ATTEMPT, HIP_STAND_IN_DEVICES="gfx1103", CK_TILE_HIP_COMPILER="absent")
+    assert "GPU_TARGETS=gfx1103 pip install" in lines[0]
+
+
+def test_a_gpu_with_no_kernels_is_refused_and_the_cpu_still_works(run):
+    lines, _ = run(ATTEMPT + "\nprint(ck.gemm(a[0], a[0]))", HIP_STAND_IN_DEVICES="gfx803")
+    assert "gfx803, for which there are no kernels" in lines[0]
+    assert float(lines[1]) == 2048
