@@ -40,8 +40,8 @@ def _event() -> Any:
 def gpu_seconds(calls: Sequence[Call], repeat: int = 10) -> list[float]:
     """Each call's median time between events, with L2 flushed before every run.
 
-    The calls take turns, in alternating order, so that they meet the same clocks and temperature. The flush also keeps
-    the GPU busy while the host queues the call, so host time is not counted.
+    The calls take turns, in alternating order, so that they meet the same clocks and temperature.
+    The flush also keeps the GPU busy while the host queues the call, so host time is not counted.
     """
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     for call in calls:

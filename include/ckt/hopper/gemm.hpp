@@ -87,13 +87,18 @@ struct Gemm {
     Store store{lds, static_cast<uint32_t>(kStagingOffset + warp * Store::kStagingBytes), lane};
     if (params.stores_by_tma && arch::thread_index() == 0) arch::prefetch(params.out);
 
+    // Each tile's first product overwrites these. Left undefined, they make CUDA 12's ptxas
+    // serialise wgmma.
+    float sums[Config::tile_n / 2] = {};
+
     for_each_item(params.plan, [&](int row, int column, int k_begin, int k_end) {
       row += warp * Store::kRows;
       store.prefetch(params.plan.problem, row, column);
-      float sums[Config::tile_n / 2];
       int previous = 0;
+      int k = k_begin;
+      // The depth is never empty.
       CKT_KEEP_ROLLED
-      for (int k = k_begin; k < k_end; k += A::kDepth, ring.advance()) {
+      do {
         ring.wait_until_full();
         const uint32_t shift = ring.stage() * (kStageBytes / 16);
         arch::wgmma_begin();
@@ -108,7 +113,8 @@ struct Gemm {
         arch::wgmma_wait<1>();
         if (k > k_begin) ring.release(previous, lane);
         previous = ring.stage();
-      }
+        ring.advance();
+      } while ((k += A::kDepth) < k_end);
       arch::wgmma_wait<0>();
       arch::pin(sums);
       ring.release(previous, lane);

@@ -199,7 +199,9 @@ class WaveGemm(GpuRecipe):
             fragments *= 3
         elif target.family == "rdna3":
             fragments *= 2
-        return self._sums + staged + fragments + _OTHER_REGISTERS
+        # ptxas takes no scheduling hints, and hoists far more than it must round staged loads.
+        hoisted = _OTHER_REGISTERS if target.backend == "cuda" and staged else 0
+        return self._sums + staged + fragments + hoisted + _OTHER_REGISTERS
 
     @property
     def _blocks_per_cu(self) -> int:
