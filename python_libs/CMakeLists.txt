@@ -22,7 +22,8 @@ target_link_libraries(_runtime PRIVATE ckt_runtime)
 
 # Arrays and common arguments, compiled once for all families, against the same nanobind.
 get_target_property(runtime_links _runtime LINK_LIBRARIES)
-add_library(ckt_python STATIC arguments.cpp array.cpp call.cpp numpy_array.cpp torch_array.cpp)
+add_library(ckt_python STATIC
+  arguments.cpp array.cpp call.cpp numpy_array.cpp operation.cpp torch_array.cpp)
 target_link_libraries(ckt_python PRIVATE ${runtime_links} Python::NumPy)
 target_compile_definitions(ckt_python PRIVATE NB_DOMAIN=ck_tile_py)
 target_compile_options(ckt_python PRIVATE ${CKT_WARNINGS})

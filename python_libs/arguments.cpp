@@ -26,9 +26,11 @@ std::string_view text_of(nb::handle value) {
 }  // namespace
 
 float read_scalar(const char* argument, nb::handle value) {
-  const double number = PyFloat_CheckExact(value.ptr())
-                            ? PyFloat_AS_DOUBLE(value.ptr())
-                            : nb::cast<double>(interop("real_number")(argument, value));
+  double number = 0;
+  const bool is_plain = PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
+  if (!is_plain || !nb::try_cast(value, number)) {
+    number = nb::cast<double>(interop("real_number")(argument, value));
+  }
   const auto narrowed = static_cast<float>(number);
   if (std::isinf(narrowed) && !std::isinf(number)) {
     throw std::invalid_argument(join(argument, " is ", number, ", which fp32 cannot hold"));
@@ -42,7 +44,14 @@ bool read_flag(const char* argument, nb::handle value) {
 }
 
 DType read_dtype(const char* argument, nb::handle value) {
-  return dtype_named(text_of(interop("dtype_name")(value, argument)));
+  // Programs pass the same few objects again and again. Holding one keeps its address unique.
+  static auto& known = *new std::vector<std::pair<nb::object, DType>>;
+  for (const auto& [object, dtype] : known) {
+    if (object.is(value)) return dtype;
+  }
+  const DType dtype = dtype_named(text_of(interop("dtype_name")(value, argument)));
+  if (known.size() < 32) known.emplace_back(nb::borrow(value), dtype);
+  return dtype;
 }
 
 void read_activation(nb::handle value, Epilogue& epilogue) {
@@ -69,12 +78,23 @@ void read_activation(nb::handle value, Epilogue& epilogue) {
 
 std::optional<Stream> read_stream(nb::handle value) {
   if (value.is_none()) return std::nullopt;
-  return reinterpret_cast<Stream>(nb::cast<uintptr_t>(interop("stream_handle")(value)));
+  const nb::object number =
+      PyLong_CheckExact(value.ptr()) ? nb::borrow(value) : interop("stream_handle")(value);
+  // No address lies in the first page; 0, 1 and 2 are the runtimes' default streams.
+  uintptr_t handle = 0;
+  if (!nb::try_cast(number, handle) || (handle > 2 && handle < 4096)) {
+    throw std::invalid_argument(
+        join("stream is ", nb::repr(number).c_str(), ", which is no stream's handle"));
+  }
+  return reinterpret_cast<Stream>(handle);
 }
 
 Device& read_device(nb::handle value) {
   constexpr const char* kForms = "'cpu', 'gpu', 'gpu:1' or the like, or 'sim:gfx942' or the like";
   if (!PyUnicode_Check(value.ptr())) {
+    if (nb::isinstance(value, nb::module_::import_("ck_tile_py").attr("Device"))) {
+      return read_device(nb::getattr(value, "name"));
+    }
     throw TypeError(join("device is a ", class_of(value), ", but must be ", kForms));
   }
   const std::string_view text = text_of(value);

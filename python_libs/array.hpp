@@ -49,6 +49,8 @@ nb::object new_numpy(std::span<const int64_t> shape, DType dtype);
 // torch_array.cpp: these give false or nothing unless PyTorch has DLPack's exchange table.
 bool is_torch(nb::handle object);
 void check_torch(const char* argument, nb::handle tensor);
+void refuse_tracing();
+void mark_written(nb::handle tensor);
 bool read_torch(Array& array, nb::handle tensor);
 std::optional<Stream> torch_stream(const Array& array);
 nb::object new_torch(const Array& model, nb::handle shape, DType dtype);

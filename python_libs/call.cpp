@@ -54,6 +54,8 @@ Call::Call(Array& first, const char* argument, nb::handle object, nb::handle dev
     : first_(first) {
   const std::optional<Stream> chosen = read_stream(stream);
   first.read(argument, object, chosen);
+  if (first.library == Library::torch) refuse_tracing();
+  note_lender(first);
   const Stream current = first.current_stream();
   stream_ = chosen.value_or(current);
   stream_is_current_ = stream_ == current;
@@ -73,8 +75,9 @@ Call::Call(Array& first, const char* argument, nb::handle object, nb::handle dev
   }
 }
 
-void Call::read(Array& array, const char* argument, nb::handle object) const {
+void Call::read(Array& array, const char* argument, nb::handle object) {
   array.read(argument, object, stream_);
+  note_lender(array);
   if (array.memory != first_.memory || array.ordinal != first_.ordinal) {
     throw std::invalid_argument(join(argument, " is on ", whereabouts(array), ", but ", first_.name,
                                      " is on ", whereabouts(first_),
@@ -84,7 +87,7 @@ void Call::read(Array& array, const char* argument, nb::handle object) const {
 
 void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape,
                           DType dtype, std::initializer_list<const Array*> inputs,
-                          const Array* in_place) const {
+                          const Array* in_place) {
   if (out.is_none()) return result.allocate_like(first_, shape, dtype, stream_, stream_is_current_);
 
   read(result, "out", out);
@@ -111,11 +114,17 @@ void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t
           join("out overlaps ", input->name, ", but must share no memory with it"));
     }
   }
+  if (result.library == Library::torch) mark_written(out);
+}
+
+void Call::note_lender(const Array& array) {
+  if (array.library != Library::other || array.memory == Backend::cpu) return;
+  lent_.push_back(nb::make_tuple(array.source, array.keeper));
 }
 
 void Call::place(std::initializer_list<Array*> inputs, Array& result) {
   if (first_.memory != Backend::cpu || !is_gpu(*device_)) return;
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   staging_.emplace(static_cast<Gpu&>(*device_), stream_);
   for (Array* input : inputs) {
     if (input) staging_->upload(*input);
@@ -132,6 +141,11 @@ const Kernel* Call::kernel(nb::handle choice, const char* op, DType dtype,
 }
 
 nb::object Call::deliver(const Array& result) const {
+  if (!lent_.empty()) {
+    nb::list loans;
+    for (const nb::object& loan : lent_) loans.append(loan);
+    interop("hold_until_done")(loans, reinterpret_cast<uintptr_t>(stream_));
+  }
   if (result.is_copy) result.source[nb::ellipsis()] = result.keeper;
   if (!result.needs_import) return result.source;
   return interop("import_like")(first_.source, result.source, reinterpret_cast<uintptr_t>(stream_));

@@ -5,6 +5,7 @@
 
 #include "array.hpp"
 #include "ckt/host/staging.hpp"
+#include "gil.hpp"
 
 namespace ckt::python {
 
@@ -17,13 +18,12 @@ class Call {
   Stream stream() const { return stream_; }
 
   // Reads a further array, which must live where the first does.
-  void read(Array& array, const char* argument, nb::handle object) const;
+  void read(Array& array, const char* argument, nb::handle object);
 
   // Checks `out`, or allocates the result if it is None. Of `inputs`, null ones are skipped, and
   // `in_place` alone may be the very same view as `out`.
   void prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape, DType dtype,
-                      std::initializer_list<const Array*> inputs,
-                      const Array* in_place = nullptr) const;
+                      std::initializer_list<const Array*> inputs, const Array* in_place = nullptr);
 
   // Host arrays that go to a GPU are repointed at copies there. Other arrays stay as they are.
   void place(std::initializer_list<Array*> inputs, Array& result);
@@ -36,7 +36,7 @@ class Call {
   template <class Operation>
   nb::object run(const Array& result, Operation operation) {
     {
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       if (staging_) {
         staging_->run(operation);
       } else {
@@ -47,12 +47,15 @@ class Call {
   }
 
  private:
+  void note_lender(const Array& array);
   nb::object deliver(const Array& result) const;
 
   const Array& first_;
   Device* device_ = nullptr;
   Stream stream_ = nullptr;
   bool stream_is_current_ = true;
+  // The GPU arrays, with their capsules, of libraries other than PyTorch.
+  std::vector<nb::object> lent_;
   std::optional<Staging> staging_;
 };
 

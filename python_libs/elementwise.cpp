@@ -4,11 +4,10 @@
 #include "ckt/host/add.hpp"
 #include "ckt/host/errors.hpp"
 #include "family.hpp"
+#include "operation.hpp"
 
 namespace ckt::python {
 namespace {
-
-using namespace nb::literals;
 
 void broadcast_together(Array& x, Array& y) {
   const int rank = larger(x.rank, y.rank);
@@ -54,9 +53,7 @@ The keywords are those of gemm; allow_tf32 has no effect on a sum.)";
 
 NB_MODULE(_elementwise, module) {
   define_family(module, elementwise_table());
-  module.def("add", add_call, "x"_a.none(), "y"_a.none(), nb::kw_only(), "out"_a = nb::none(),
-             "device"_a = nb::none(), "stream"_a = nb::none(), "kernel"_a = nb::none(),
-             "allow_tf32"_a.none() = false, kAddDoc);
+  Operation::define<add_call>(module, "add", {"x", "y"}, {}, kAddDoc);
 }
 
 }  // namespace ckt::python

@@ -7,11 +7,10 @@
 #include "call.hpp"
 #include "ckt/host/errors.hpp"
 #include "family.hpp"
+#include "operation.hpp"
 
 namespace ckt::python {
 namespace {
-
-using namespace nb::literals;
 
 void require_matrix(const Array& operand) {
   if (operand.rank == 1 || operand.rank == 2) return;
@@ -167,11 +166,10 @@ allow_tf32: lets fp32 operands be rounded to tf32.)";
 
 NB_MODULE(_gemm, module) {
   define_family(module, gemm_table());
-  module.def("gemm", gemm_call, "a"_a.none(), "b"_a.none(), nb::kw_only(), "bias"_a = nb::none(),
-             "c"_a = nb::none(), "alpha"_a.none() = 1.0, "beta"_a = nb::none(),
-             "activation"_a = nb::none(), "out_dtype"_a = nb::none(), "out"_a = nb::none(),
-             "device"_a = nb::none(), "stream"_a = nb::none(), "kernel"_a = nb::none(),
-             "allow_tf32"_a.none() = false, kGemmDoc);
+  Operation::define<gemm_call>(
+      module, "gemm", {"a", "b"},
+      {{"bias"}, {"c"}, {"alpha", nb::float_(1.0)}, {"beta"}, {"activation"}, {"out_dtype"}},
+      kGemmDoc);
   module.def("select", select_call, nb::rv_policy::reference);
   module.def("rank", rank_call);
 }

@@ -37,8 +37,7 @@ bool read_numpy(Array& array, nb::handle object) {
   array.dtype = dtype_of(array, PyArray_DESCR(view));
   array.writable = PyArray_ISWRITEABLE(view);
   if (!PyArray_ISBEHAVED_RO(view)) {
-    array.keeper = checked(
-        PyArray_FromArray(view, PyArray_DescrFromType(PyArray_TYPE(view)), NPY_ARRAY_ALIGNED));
+    array.keeper = interop("aligned_copy")(object);
     array.is_copy = true;
     view = reinterpret_cast<PyArrayObject*>(array.keeper.ptr());
   }

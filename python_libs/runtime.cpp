@@ -3,12 +3,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
+
 #include "ckt/cpu/support.hpp"
 #include "ckt/host/errors.hpp"
 #include "ckt/host/simulator.hpp"
 #include "ckt/host/staging.hpp"
 #include "ckt/host/target.hpp"
 #include "dlpack.hpp"
+#include "gil.hpp"
 
 namespace ckt::python {
 namespace {
@@ -34,11 +37,14 @@ void translate_errors(const std::exception_ptr& thrown, void*) {
 }
 
 std::string compile_in_python(const Kernel& kernel, CodeKind kind) {
-  const nb::gil_scoped_acquire locked;
-  const nb::object provide = nb::module_::import_("ck_tile_py._kernel").attr("provide_code");
-  const auto path = nb::cast<nb::bytes>(
-      provide(nb::cast(&kernel, nb::rv_policy::reference), kind == CodeKind::simulator));
-  return {path.c_str(), path.size()};
+  std::optional<nb::gil_scoped_acquire> locked;
+  return surviving_shutdown([&] {
+    locked.emplace();
+    const nb::object provide = nb::module_::import_("ck_tile_py._kernel").attr("provide_code");
+    const auto path = nb::cast<nb::bytes>(
+        provide(nb::cast(&kernel, nb::rv_policy::reference), kind == CodeKind::simulator));
+    return std::string(path.c_str(), path.size());
+  });
 }
 
 nb::tuple describe(const Device& device) {
@@ -48,13 +54,23 @@ nb::tuple describe(const Device& device) {
 
 Stream as_stream(uintptr_t handle) { return reinterpret_cast<Stream>(handle); }
 
-void order_streams(int device_type, int ordinal, uintptr_t first, uintptr_t then) {
-  const bool is_amd = device_type == static_cast<int>(dlpack::DeviceType::rocm);
-  Gpu& device = gpu(is_amd ? Backend::hip : Backend::cuda, ordinal);
-  const ScopedEvent event(device);
-  device.record(event, as_stream(first));
-  device.wait(as_stream(then), event);
-}
+// The point that a stream had reached when this was made.
+class Marker {
+ public:
+  Marker(int device_type, int ordinal, uintptr_t stream)
+      : device_(gpu(device_type == int(dlpack::DeviceType::rocm) ? Backend::hip : Backend::cuda,
+                    ordinal)),
+        event_(device_) {
+    device_.record(event_, as_stream(stream));
+  }
+
+  bool is_passed() const { return device_.has_happened(event_); }
+  void delay(uintptr_t stream) const { device_.wait(as_stream(stream), event_); }
+
+ private:
+  Gpu& device_;
+  ScopedEvent event_;
+};
 
 void define_kernel(nb::module_& module) {
   nb::class_<Kernel>(module, "Kernel")
@@ -99,7 +115,10 @@ NB_MODULE(_runtime, module) {
     return found;
   });
   module.def("require_gpu", [](int index) { gpu(index); });
-  module.def("order_streams", order_streams);
+  nb::class_<Marker>(module, "Marker")
+      .def(nb::init<int, int, uintptr_t>())
+      .def("is_passed", &Marker::is_passed)
+      .def("delay", &Marker::delay);
   module.def("latest_staged_seconds", Staging::latest_seconds);
 
   module.def("simulator_counts", [] {

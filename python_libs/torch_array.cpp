@@ -14,6 +14,16 @@ struct Torch {
   nb::handle requires_grad = intern("requires_grad");
   nb::handle is_neg = intern("is_neg");
   nb::handle new_empty = intern("new_empty");
+  nb::handle increment_version = find({"autograd", "graph", "increment_version"});
+  // Cheap signs of a tracer. They are not public, so they may be missing.
+  nb::handle tracing_state = find({"_C", "_get_tracing_state"});
+  nb::handle dispatch_modes = find({"_C", "_len_torch_dispatch_stack"});
+
+  nb::handle find(std::initializer_list<const char*> path) const {
+    nb::object found = nb::borrow(module);
+    for (const char* name : path) found = nb::getattr(found, name, nb::none());
+    return found.release();
+  }
 
   static nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
 };
@@ -55,6 +65,18 @@ void check_torch(const char* argument, nb::handle tensor) {
   }
 }
 
+void refuse_tracing() {
+  const auto shows = [](nb::handle sign) {
+    return sign.is_none() || PyObject_IsTrue(sign().ptr());
+  };
+  if (shows(torch->tracing_state) || shows(torch->dispatch_modes)) interop("refuse_tracing")();
+}
+
+// So that autograd notices if it had saved the old values.
+void mark_written(nb::handle tensor) {
+  if (!torch->increment_version.is_none()) torch->increment_version(tensor);
+}
+
 bool read_torch(Array& array, nb::handle tensor) {
   if (!torch->exchange) return false;
   dlpack::Tensor view;
@@ -64,6 +86,12 @@ bool read_torch(Array& array, nb::handle tensor) {
                    array.name);
   }
   read_tensor(array, view);
+  // A view of freed storage has its offset for an address. Only a low address can be one.
+  const auto address = reinterpret_cast<uintptr_t>(array.data);
+  if (address < uintptr_t{1} << 38 && !array.is_empty() &&
+      address == nb::cast<uintptr_t>(tensor.attr("storage_offset")()) * size_of(array.dtype)) {
+    throw TypeError(join(array.name, " is a ", class_of(tensor), " with no memory"));
+  }
   return true;
 }
 

@@ -131,6 +131,8 @@ void add(Device& device, const StridedArray& x, const StridedArray& y, const Str
     kernel = &choose(device, out.dtype);
   }
 
+  if (logs_choices())
+    log_choice(join("add ", describe_shape(out.shape()), " ", name_of(out.dtype)), *kernel);
   if (!out.is_empty()) {
     double elements = 1;
     for (int64_t size : out.shape()) elements *= static_cast<double>(size);

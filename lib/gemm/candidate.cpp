@@ -70,6 +70,9 @@ Fit Candidate::fit(const GemmParams& problem, bool allow_tf32) const {
   if (style == Style::cpu) return {isa_is_present ? Refusal::none : Refusal::isa};
   if (tf32 && !allow_tf32) return {Refusal::tf32};
 
+  const bool is_empty = problem.m == 0 || problem.n == 0;
+  if (is_empty && style == Style::gather) return {};
+
   Fit fit;
   if (style != Style::gather) {
     fit.refusal = fit_operand(style, Lines::of_a(problem, order_a),

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "ckt/core/elementwise_params.hpp"
+#include "ckt/host/errors.hpp"
 #include "ckt/host/grids.hpp"
 #include "ckt/host/scoped.hpp"
 #include "ckt/host/strided_array.hpp"
@@ -178,6 +179,11 @@ void ckt::gemm(Device& device, const GemmParams& problem, Stream stream,
   using namespace gemm_detail;
   const Selector& selector = Selector::of(target_of(device), device.info().compute_units);
   const Choice choice = selector.choose(problem, options);
+  if (logs_choices()) {
+    log_choice(join("gemm ", problem.m, "x", problem.n, "x", problem.k, " ",
+                    name_of(problem.a.dtype), " ", gemm_layout(problem)),
+               *choice.candidate->kernel);
+  }
   if (problem.m > 0 && problem.n > 0) Planner(device, selector, choice, stream).run();
   set_last_kernel(choice.candidate->kernel);
 }

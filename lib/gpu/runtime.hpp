@@ -137,6 +137,7 @@ class Runtime {
 
   Call<Status(Event)> destroy_event = bind("hipEventDestroy", "cuEventDestroy_v2");
   Call<Status(Event, Stream)> record_event = bind("hipEventRecord", "cuEventRecord");
+  Call<Status(Event)> query_event = bind("hipEventQuery", "cuEventQuery");
   Call<Status(Event)> synchronize_event = bind("hipEventSynchronize", "cuEventSynchronize");
   // cuEventElapsedTime_v2 would need a driver for CUDA 12.8.
   Call<Status(float* milliseconds, Event start, Event stop)> elapsed_time =

@@ -174,6 +174,12 @@ void RuntimeGpu::wait(Stream stream, Event event) {
   runtime_->wait_for_event(stream, event, /*flags=*/0);
 }
 
+bool RuntimeGpu::has_happened(Event event) {
+  const Current current(*this);
+  // "Not ready" comes as a failure. A true one shows at the next call that waits.
+  return runtime_->query_event.attempt(event);
+}
+
 float RuntimeGpu::elapsed_milliseconds(Event start, Event stop) {
   const Current current(*this);
   runtime_->synchronize_event(stop);

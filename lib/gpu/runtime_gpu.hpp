@@ -35,6 +35,7 @@ class RuntimeGpu : public Gpu {
   void destroy_event(Event event) noexcept final;
   void record(Event event, Stream stream) final;
   void wait(Stream stream, Event event) final;
+  bool has_happened(Event event) final;
   float elapsed_milliseconds(Event start, Event stop) final;
 
  protected:

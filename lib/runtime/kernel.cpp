@@ -1,5 +1,8 @@
 #include "ckt/host/kernel.hpp"
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "ckt/host/errors.hpp"
 
 namespace ckt {
@@ -33,5 +36,17 @@ std::string provide_code(const Kernel& kernel, CodeKind kind) {
 
 const Kernel* last_kernel() { return latest_kernel; }
 void set_last_kernel(const Kernel* kernel) { latest_kernel = kernel; }
+
+bool logs_choices() {
+  static const bool on = [] {
+    const char* setting = std::getenv("CK_TILE_LOG");
+    return setting && *setting && std::string_view(setting) != "0";
+  }();
+  return on;
+}
+
+void log_choice(const std::string& problem, const Kernel& kernel) {
+  std::fprintf(stderr, "ck_tile_py: %s: %s\n", problem.c_str(), kernel.name.c_str());
+}
 
 }  // namespace ckt

@@ -38,3 +38,8 @@ __all__ = [
     "select",
     "sim",
 ]
+
+# Pickles and tracebacks then name the public place, and private modules stay free to move.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__

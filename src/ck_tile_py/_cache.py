@@ -6,7 +6,9 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +38,8 @@ def compile_cached(recipe: GpuRecipe, compiler: Compiler) -> Compiled:
     key = _digest((recipe.source + _toolchain_digest(compiler)).encode())
     stem = f"{recipe.name}-{key[:24]}"
     folder = cache_dir() / "kernels"
+    if _is_set("CK_TILE_SAVE_TEMPS"):
+        _save_temporaries(recipe, compiler, cache_dir() / "temps" / stem)
     if found := _load(folder, stem):
         return found
     try:
@@ -44,6 +48,17 @@ def compile_cached(recipe: GpuRecipe, compiler: Compiler) -> Compiled:
         # The cache is read-only or full, which only costs later processes their time.
         folder = _process_folder()
         return _load(folder, stem) or _compile(recipe, compiler, folder, stem)
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
+def _save_temporaries(recipe: GpuRecipe, compiler: Compiler, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    source = folder / "kernel.src"
+    source.write_text(recipe.source, encoding="utf-8")
+    compiler.write_assembly(source, folder / "kernel.s")
 
 
 def _digest(content: bytes) -> str:
@@ -87,7 +102,11 @@ def _compile(recipe: GpuRecipe, compiler: Compiler, folder: Path, stem: str) -> 
         source = Path(scratch) / f"{recipe.name}.src"
         source.write_text(recipe.source, encoding="utf-8")
         output = source.with_suffix(".bin")
+        started = time.perf_counter()
         report = compiler.compile(source, output)
+        if _is_set("CK_TILE_LOG"):
+            seconds = time.perf_counter() - started
+            print(f"ck_tile_py: compiled {recipe.name} in {seconds:.1f} s", file=sys.stderr)
         checksum = _digest(output.read_bytes())
         record = source.with_suffix(".json")
         record.write_text(json.dumps({"sha256": checksum, "report": report}), encoding="utf-8")

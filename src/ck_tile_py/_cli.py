@@ -11,8 +11,8 @@ from . import __version__, _runtime, _selftest
 from ._cache import cache_dir
 from ._devices import built_targets, devices
 from ._errors import BuildError, DeviceError
+from ._generator.config import OPS
 from ._generator.cpu import ISAS
-from ._generator.instance import FAMILY_OF_OP
 from ._generator.targets import CPU, canonical_arch, gpu_targets
 from ._problems import GemmProblem
 from ._registry import Registry, kernels_of, registry
@@ -63,7 +63,7 @@ def info() -> None:
 
 
 @main.command("list")
-@click.option("--op", type=click.Choice(list(FAMILY_OF_OP)))
+@click.option("--op", type=click.Choice(OPS))
 @click.option("--arch", help="One target, which need not be built.")
 @click.option("--dtype", help="fp16, bf16 or fp32.")
 @click.option("--layout", help="Such as rcr.")
@@ -109,6 +109,8 @@ def selftest(chosen: tuple[str, ...]) -> None:
 
     The error is the worst element's, as a share of what its type and depth allow.
     """
+    for device in chosen:
+        _selftest.require(device)
     outcomes = []
     for device in chosen or _selftest.default_devices():
         results = list(_selftest.run_on(device))

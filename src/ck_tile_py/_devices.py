@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from . import _runtime
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Device:
     """A device that is present. `name` is what `device=` takes."""
 
@@ -19,8 +19,11 @@ class Device:
 
 def devices() -> list[Device]:
     """The CPU, then each GPU. The first call opens the GPU runtimes."""
-    gpus = [Device(f"gpu:{index}", *facts) for index, facts in enumerate(_runtime.gpus())]
-    return [Device("cpu", *_runtime.cpu()), *gpus]
+    found = {"cpu": _runtime.cpu()} | {f"gpu:{i}": gpu for i, gpu in enumerate(_runtime.gpus())}
+    return [
+        Device(name=name, product=product, arch=arch, compute_units=units)
+        for name, (product, arch, units) in found.items()
+    ]
 
 
 def built_targets() -> list[str]:

@@ -1,6 +1,7 @@
 from typing import Any, TypeVar
 
 from . import _runtime
+from ._devices import Device
 from ._generator.config import KernelConfig
 from ._kernel import Kernel
 
@@ -11,7 +12,7 @@ def add(
     y: Any,
     *,
     out: _Array | None = None,
-    device: str | None = None,
+    device: Device | str | None = None,
     stream: Any = None,
     kernel: Kernel | KernelConfig | str | None = None,
     allow_tf32: bool = False,

@@ -2,6 +2,7 @@ from typing import Any, TypeVar
 
 from . import _runtime
 from ._activation import Clamp
+from ._devices import Device
 from ._generator.config import KernelConfig
 from ._kernel import Kernel
 from ._problems import GemmProblem
@@ -19,7 +20,7 @@ def gemm(
     activation: str | Clamp | None = None,
     out_dtype: Any = None,
     out: _Array | None = None,
-    device: str | None = None,
+    device: Device | str | None = None,
     stream: Any = None,
     kernel: Kernel | KernelConfig | str | None = None,
     allow_tf32: bool = False,

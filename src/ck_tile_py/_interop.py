@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _runtime
+from ._errors import UnsupportedError
+from ._generator.config import LIBRARY_NAMES, our_dtype_name
 from ._generator.targets import canonical_arch as canonical_arch
-
-_LIBRARY_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_SPELLINGS = {spelling: name for name, long in _LIBRARY_NAMES.items() for spelling in (name, long)}
 
 # DLPack's device types.
 _CUDA = (2, 13)
@@ -22,24 +21,15 @@ _ROCM = 10
 
 
 def dtype_name(dtype: Any, argument: str) -> str:
-    """Our name for one of our names, or for a NumPy or PyTorch dtype."""
-    if isinstance(dtype, str):
-        spelling = dtype
-    elif _library_of(dtype) == "torch":
-        spelling = str(dtype).removeprefix("torch.")
-    elif isinstance(dtype, np.dtype | type):
-        spelling = np.dtype(dtype).name
-    else:
-        spelling = ""
-    if spelling not in _SPELLINGS:
-        raise TypeError(f"{argument} is {dtype!r}, but must be fp32, fp16 or bf16")
-    return _SPELLINGS[spelling]
+    if name := our_dtype_name(dtype):
+        return name
+    raise TypeError(f"{argument} is {dtype!r}, but must be fp32, fp16 or bf16")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bf16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
-    return np.dtype(_LIBRARY_NAMES[name])
+    return np.dtype(LIBRARY_NAMES[name])
 
 
 def real_number(argument: str, value: Any) -> float:
@@ -67,9 +57,6 @@ def stream_handle(stream: Any) -> int:
             f"stream is a {type(stream).__name__}, but must be an integer handle, "
             "or a PyTorch or CuPy stream"
         )
-    # No address lies in the first page; 0, 1 and 2 are the runtimes' default streams.
-    if not (0 <= int(handle) <= 2 or 4096 <= int(handle) < 2**64):
-        raise ValueError(f"stream is {handle}, which is no stream's handle")
     return int(handle)
 
 
@@ -105,6 +92,37 @@ def export(argument: str, array: Any, stream: int | None) -> Any:
         raise TypeError(f"{argument} is not a dense fp32, fp16 or bf16 array: {error}") from error
 
 
+_held: dict[_runtime.Marker, object] = {}
+
+
+def hold_until_done(loans: list[tuple[Any, Any]], stream: int) -> None:
+    """Keeps arrays and their capsules until a later call finds that `stream` has used them.
+
+    Their library might otherwise reuse the memory on a stream of its own. CuPy would not.
+    """
+    if others := [loan for loan in loans if _library_of(loan[0]) != "cupy"]:
+        for marker in list(_held):
+            if not marker.is_passed():
+                break
+            _held.pop(marker, None)
+        device_type, ordinal = others[0][0].__dlpack_device__()
+        _held[_runtime.Marker(device_type, ordinal, stream)] = others
+
+
+def refuse_tracing() -> None:
+    """A trace would record the result's allocation, and not the kernel that fills it."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if sys.modules["torch"].jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise UnsupportedError("PyTorch is tracing, and cannot record this call")
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """With aligned elements in the machine's byte order. What was broadcast stays so."""
+    held = array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+    copy = np.array(held, dtype=array.dtype.newbyteorder("="))
+    return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
+
+
 def is_immutable(array: Any) -> bool:
     """Older DLPack has no read-only flag, and JAX's arrays must never be written."""
     return _library_of(array) == "jax"
@@ -121,7 +139,7 @@ def empty_like(model: Any, shape: tuple[int, ...], dtype: str, stream: int) -> A
             else torch.cuda.default_stream(model.device)
         )
         with torch.cuda.stream(owner):
-            return model.new_empty(shape, dtype=getattr(torch, _LIBRARY_NAMES[dtype]))
+            return model.new_empty(shape, dtype=getattr(torch, LIBRARY_NAMES[dtype]))
     if library == "cupy":
         cupy = sys.modules["cupy"]
         with model.device:
@@ -153,7 +171,7 @@ class _Result:
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         device_type, ordinal = self.__dlpack_device__()
         if device_type in (*_CUDA, _ROCM) and stream != -1:
-            _runtime.order_streams(device_type, ordinal, self.stream, stream or 0)
+            _runtime.Marker(device_type, ordinal, self.stream).delay(stream or 0)
         return self.array.__dlpack__(**options)
 
 

@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import sys
 import warnings
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from ._cache import Compiled
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resources:
     """What a kernel takes of a GPU. All are zero for a CPU kernel."""
 
@@ -80,6 +81,15 @@ class Kernel:
             )
         return Resources(lds_bytes=lds_bytes, **report)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel._restore, (self.config,)
+
+    @classmethod
+    def _restore(cls, config: KernelConfig) -> "Kernel":
+        from ._registry import kernel_of
+
+        return kernel_of(config)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kernel) and self.name == other.name
 
@@ -124,8 +134,20 @@ def _compile(kernel: Kernel, *, simulate: bool) -> "Compiled":
     find_compiler = simulator_compiler if simulate else device_compiler
     compiled = compile_cached(recipe, find_compiler(recipe.target))
     if spills := compiled.report.get("spills"):
-        warnings.warn(f"{kernel.name} spills {spills} registers, which slows it", stacklevel=3)
+        warnings.warn(
+            f"{kernel.name} spills {spills} registers, which slows it", stacklevel=_caller_level()
+        )
     return compiled
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the nearest code that is not ours."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("ck_tile_py", "functools")
+    ):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def provide_code(native: _runtime.Kernel, simulate: bool) -> bytes:

@@ -1,17 +1,17 @@
-import operator
 import re
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any
 
 from ._interop import dtype_name
 
 
 def whole_number(argument: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{argument} is {value!r}, but must be an integer")
-    if not least <= value <= most:
+    if not least <= int(value) <= most:
         raise ValueError(f"{argument} is {value}, but must be from {least} to {most}")
-    return operator.index(value)
+    return int(value)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class GemmProblem:
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 0, 2**48))
         object.__setattr__(self, "dtype", dtype_name(self.dtype, "dtype"))
         if self.out_dtype is not None:
-            object.__setattr__(self, "out_dtype", dtype_name(self.out_dtype, "out_dtype"))
+            # One problem has one form, so that it can be a key.
+            result = dtype_name(self.out_dtype, "out_dtype")
+            object.__setattr__(self, "out_dtype", None if result == self.dtype else result)
         if not (isinstance(self.layout, str) and re.fullmatch("[rc]{3}", self.layout)):
             raise ValueError(
                 f"layout is {self.layout!r}, but must be three of r and c, such as 'rcr'"
@@ -48,4 +50,5 @@ class GemmProblem:
         return 2 * self.m * self.n * self.k
 
     def __str__(self) -> str:
-        return f"gemm {self.m}x{self.n}x{self.k} {self.dtype} {self.layout}"
+        types = f"{self.dtype} to {self.out_dtype}" if self.out_dtype else self.dtype
+        return f"gemm {self.m}x{self.n}x{self.k} {types} {self.layout}{' tf32' * self.allow_tf32}"

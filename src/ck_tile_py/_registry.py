@@ -1,12 +1,19 @@
 import difflib
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 from . import _elementwise, _gemm, _runtime
 from ._errors import UnsupportedError
-from ._generator.config import KernelConfig, with_defaults
+from ._generator.config import (
+    LAYOUTS,
+    NEUTRAL_VALUES,
+    OPS,
+    KernelConfig,
+    given_fields,
+    with_defaults,
+)
 from ._generator.targets import CPU, canonical_arch, gpu_targets
 from ._interop import dtype_name
 from ._kernel import Kernel, wrap
@@ -40,7 +47,16 @@ class Registry:
             wanted["arch"] = canonical_arch(wanted["arch"])
         if "dtype" in wanted:
             wanted["dtype"] = dtype_name(wanted["dtype"], "dtype")
-        return self._of(self.name, (k for k in self if wanted.items() <= vars(k.config).items()))
+        for name, allowed in (("op", OPS), ("layout", (*LAYOUTS, "any"))):
+            if name in wanted and wanted[name] not in allowed:
+                raise ValueError(
+                    f"{name} is {wanted[name]!r}, but must be one of {', '.join(allowed)}"
+                )
+
+        def matches(kernel: Kernel) -> bool:
+            return wanted.items() <= {**NEUTRAL_VALUES, **given_fields(kernel.config)}.items()
+
+        return self._of(self.name, filter(matches, self))
 
     def __len__(self) -> int:
         return len(self._kernels)
@@ -68,13 +84,14 @@ def registry() -> Registry:
 
 @functools.cache
 def kernels_of(arch: str) -> dict[str, Kernel]:
-    """The target's kernels in the built-in sets, whether or not it was built."""
-    return {native.name: wrap(native) for family in _FAMILIES for native in family.kernels(arch)}
+    """The target's kernels in the built-in sets, built or not, without the planners' helpers."""
+    natives = (native for family in _FAMILIES for native in family.kernels(arch))
+    return {native.name: wrap(native) for native in natives if native.op in OPS}
 
 
 # Kernels outside the sets, so that each is made once and can be named again.
 _declared: dict[str, Kernel] = {}
-_by_config: dict[str, Kernel] = {}
+_by_call: dict[tuple[str, ...], Kernel] = {}
 
 
 def native_kernel(choice: object, op: str, arch: str, dtype: str, layout: str) -> _runtime.Kernel:
@@ -84,10 +101,11 @@ def native_kernel(choice: object, op: str, arch: str, dtype: str, layout: str) -
     if isinstance(choice, str):
         return _named(choice, arch)._native
     if isinstance(choice, KernelConfig):
-        config = with_defaults(choice, op=op, arch=arch, dtype=dtype)
-        if layout and config.layout is None and config.op == op and CPU not in (config.arch, arch):
-            config = replace(config, layout=layout)
-        return _kernel_of(config)._native
+        # By its text, as values may be unhashable, or equal a valid one as 64.0 does 64.
+        key = (repr(vars(choice)), op, arch, dtype, layout)
+        if key not in _by_call:
+            _by_call[key] = kernel_of(_completed(choice, op, arch, dtype, layout))
+        return _by_call[key]._native
     raise TypeError(
         f"kernel is a {type(choice).__name__}, but must be a Kernel, a name or a KernelConfig"
     )
@@ -103,17 +121,24 @@ def _named(name: str, arch: str) -> Kernel:
     raise UnsupportedError(_unknown_name(name, kernels_of(arch)))
 
 
-def _kernel_of(config: KernelConfig) -> Kernel:
-    # By its text, as a config's values may be unhashable, or equal a valid one as 64.0 does 64.
-    if (key := repr(config)) not in _by_config:
-        from ._generator.instance import recipe_of
+def _completed(config: KernelConfig, op: str, arch: str, dtype: str, layout: str) -> KernelConfig:
+    from ._generator.cpu import BF16_ISAS, ISAS
 
-        recipe = recipe_of(config)
-        known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
-        _by_config[key] = known or _declared.setdefault(
-            recipe.name, wrap(_runtime.new_kernel(recipe.row))
-        )
-    return _by_config[key]
+    config = with_defaults(config, op=op, arch=arch, dtype=dtype)
+    if config.op == op and layout:
+        config = with_defaults(config, layout=layout)
+    if config.arch == CPU:
+        general = (isa for isa in ISAS if isa not in BF16_ISAS)
+        config = with_defaults(config, isa=next(filter(_runtime.cpu_supports, general)))
+    return config
+
+
+def kernel_of(config: KernelConfig) -> Kernel:
+    from ._generator.instance import recipe_of
+
+    recipe = recipe_of(config)
+    known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
+    return known or _declared.setdefault(recipe.name, wrap(_runtime.new_kernel(recipe.row)))
 
 
 def _unknown_name(name: str, known: Iterable[str]) -> str:

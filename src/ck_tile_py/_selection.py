@@ -1,7 +1,6 @@
 """The cost model's choice, and the reasons for it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from . import _gemm, _runtime
 from ._devices import devices
@@ -11,13 +10,15 @@ from ._kernel import Kernel, wrap
 from ._problems import GemmProblem, whole_number
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     kernel: Kernel
     seconds: float
     remark: str
 
 
-class Refusal(NamedTuple):
+@dataclass(frozen=True)
+class Refusal:
     kernel: Kernel
     reason: str
 
@@ -44,13 +45,12 @@ class Explanation:
         units = "threads" if self.arch == CPU else "compute units"
         lines = [f"{self.problem} on {self.arch} with {self.compute_units} {units}"]
         lines.append("Ranking, by the cost model's estimate, which is not a measurement:")
-        for place, (kernel, seconds, remark) in enumerate(self.ranking, 1):
-            lines.append(
-                f"{place:3}. {seconds * 1e6:10.1f} us  {kernel}{remark and f'  ({remark})'}"
-            )
+        for place, estimate in enumerate(self.ranking, 1):
+            remark = estimate.remark and f"  ({estimate.remark})"
+            lines.append(f"{place:3}. {estimate.seconds * 1e6:10.1f} us  {estimate.kernel}{remark}")
         for reason in dict.fromkeys(refusal.reason for refusal in self.refused):
             lines.append(f"Refused, as {reason}:")
-            lines += [f"     {kernel}" for kernel, why in self.refused if why == reason]
+            lines += [f"     {each.kernel}" for each in self.refused if each.reason == reason]
         return "\n".join(lines)
 
     __repr__ = __str__

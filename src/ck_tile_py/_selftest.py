@@ -50,6 +50,12 @@ def default_devices() -> list[str]:
     return [*(device.name for device in devices()), *simulators]
 
 
+def require(device: str) -> None:
+    """Raises unless the device is there."""
+    nothing = np.empty(0, np.float32)
+    add(nothing, nothing, device=device)
+
+
 def run_on(device: str) -> Iterator[Outcome]:
     simulated = device.startswith("sim:")
     for case in _cases(256 if simulated else 1024 if device == "cpu" else 4096):

@@ -428,6 +428,10 @@ HIP_API int hipEventRecord(void* event, void* stream) {
   });
 }
 
+HIP_API int hipEventQuery(void* event) {
+  return Call(__func__).run([&] { return find(Kind::event, event) ? kSuccess : kInvalidHandle; });
+}
+
 HIP_API int hipEventSynchronize(void* event) {
   return Call(__func__).run([&] { return find(Kind::event, event) ? kSuccess : kInvalidHandle; });
 }

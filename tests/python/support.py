@@ -137,6 +137,38 @@ def _memory_of(view):
     return view.reshape(-1, order="A").view(np.uint8)
 
 
+class TorchMirror:
+    """A copy of some bytes on the GPU, as far from a vector's boundary as they were."""
+
+    def __init__(self, memory):
+        torch, shift = torch_with_gpu(), memory.ctypes.data % 16
+        self._copy = torch.empty(shift + memory.size, dtype=torch.uint8, device="cuda")[shift:]
+        self.address = self._copy.copy_(torch.from_numpy(memory)).data_ptr()
+
+    def move_back(self, memory):
+        memory[...] = self._copy.cpu().numpy()
+
+
+class HipMirror:
+    """The same, through the library in CK_TILE_HIP_LIBRARY."""
+
+    def __init__(self, memory):
+        self._hip = ctypes.CDLL(os.environ["CK_TILE_HIP_LIBRARY"])
+        self._start, shift = ctypes.c_void_p(), memory.ctypes.data % 16
+        size = ctypes.c_size_t(max(shift + memory.size, 1))
+        assert self._hip.hipMalloc(ctypes.byref(self._start), size) == 0
+        self.address = self._start.value + shift
+        self._transfer(self._hip.hipMemcpyHtoDAsync, self.address, memory.ctypes.data, memory.size)
+
+    def move_back(self, memory):
+        self._transfer(self._hip.hipMemcpyDtoHAsync, memory.ctypes.data, self.address, memory.size)
+        assert self._hip.hipFree(self._start) == 0
+
+    def _transfer(self, copy, *arguments):
+        assert copy(*map(ctypes.c_void_p, arguments), None) == 0
+        assert self._hip.hipStreamSynchronize(None) == 0
+
+
 def run(operation, device, *arrays, out, **keywords):
     """Runs with the arrays' own strides and alignment, and checks that only `out` changed."""
     views = [v for v in (*arrays, out, *keywords.values()) if isinstance(v, np.ndarray)]
@@ -144,27 +176,22 @@ def run(operation, device, *arrays, out, **keywords):
     before = {address: memory.copy() for address, memory in memories.items()}
     old_out = out.copy()
 
-    if device == "gpu" and (torch := torch_with_gpu()):
+    if device == "gpu" and (torch_with_gpu() or os.environ.get("CK_TILE_HIP_LIBRARY")):
         # Host arrays would reach the GPU as dense copies, so their memory is mirrored whole.
-        mirrors = {
-            address: torch.empty(address % 16 + memory.size, dtype=torch.uint8, device="cuda")[
-                address % 16 :
-            ].copy_(torch.from_numpy(memory))
-            for address, memory in memories.items()
-        }
+        mirror_type = TorchMirror if torch_with_gpu() else HipMirror
+        mirrors = {address: mirror_type(memory) for address, memory in memories.items()}
 
         def mirror(view):
             if not isinstance(view, np.ndarray):
                 return view
             origin = _memory_of(view).ctypes.data
-            address = mirrors[origin].data_ptr() + view.ctypes.data - origin
-            return DLPackView(view, address, (10 if torch.version.hip else 2, 0))
+            address = mirrors[origin].address + view.ctypes.data - origin
+            return DLPackView(view, address, (10 if arch_of(device).startswith("gfx") else 2, 0))
 
-        operation(
-            *map(mirror, arrays), out=mirror(out), **{k: mirror(v) for k, v in keywords.items()}
-        )
+        on_gpu = {name: mirror(value) for name, value in keywords.items()}
+        operation(*map(mirror, arrays), out=mirror(out), **on_gpu)
         for address, memory in memories.items():
-            memory[...] = mirrors[address].cpu().numpy()
+            mirrors[address].move_back(memory)
     else:
         assert operation(*arrays, out=out, device=device, **keywords) is out
 

@@ -1,6 +1,9 @@
 """What the operations accept and refuse, whatever the device."""
 
 import ast
+import copy
+import inspect
+import pickle
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -230,12 +233,53 @@ def test_importing_loads_no_runtime_and_no_heavy_module():
 
 @pytest.mark.parametrize(("module", "function"), [("_gemm", ck.gemm), ("_elementwise", ck.add)])
 def test_the_stub_has_the_function_s_parameters(module, function):
-    def names(definition):
-        return [
-            [p.arg for p in group] for group in (definition.args.args, definition.args.kwonlyargs)
-        ]
-
     stub = ast.parse(Path(ck.__file__).with_name(f"{module}.pyi").read_text())
-    declared = next(n for n in stub.body if getattr(n, "name", "") == function.__name__)
-    actual = ast.parse(f"def {function.__doc__.splitlines()[0]}: ...").body[0]
-    assert names(declared) == names(actual)
+    declared = next(n for n in stub.body if getattr(n, "name", "") == function.__name__).args
+    actual = inspect.getfullargspec(function)
+    assert [parameter.arg for parameter in declared.args] == actual.args
+    defaults = zip(declared.kwonlyargs, declared.kw_defaults, strict=True)
+    assert {name.arg: value.value for name, value in defaults} == actual.kwonlydefaults
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: ck.gemm(A, B, activaton="relu"), "unexpected keyword argument 'activaton'"),
+        (lambda: ck.gemm(A, B, A), "takes 2 positional arguments but 3 were given"),
+        (lambda: ck.gemm(A, a=A), "multiple values for argument 'a'"),
+        (lambda: ck.add(A), "missing the argument 'y'"),
+    ],
+)
+def test_python_s_calling_rules(call, words):
+    with pytest.raises(TypeError, match=words):
+        call()
+
+
+def test_keywords_made_at_run_time_and_devices_as_objects():
+    result = ck.gemm(A, B, **{"".join(["al", "pha"]): 2}, device=ck.devices()[0])
+    assert np.array_equal(result, ck.gemm(A, B, alpha=2.0))
+
+
+def test_pickles_name_only_public_places():
+    for value in (ck.gemm, GFX942_RRR, GFX942_RRR.config, ck.GemmProblem(1, 2, 3), ck.Clamp(0, 1)):
+        pickled = pickle.dumps(value)
+        assert pickle.loads(pickled) == value == copy.deepcopy(value)
+        assert b"ck_tile_py._" not in pickled
+
+
+def test_broadcast_views_are_never_copied_whole():
+    swapped = np.broadcast_to(np.ones(1, ">f2"), (1 << 20, 1 << 20))
+    assert ck.gemm(swapped, half(1 << 20, 0)).shape == (1 << 20, 0)
+    nothing = np.empty((0, 1 << 50), np.float16)
+    assert ck.gemm(nothing, nothing.T, device="sim:gfx942").shape == (0, 0)
+
+
+def test_a_daemon_thread_in_a_call_lets_the_process_end():
+    run_python(
+        "import threading, time\n"
+        "a = np.ones((64, 64), np.float32)\n"
+        "def work():\n"
+        "    while True: ck.gemm(a, a)\n"
+        "threading.Thread(target=work, daemon=True).start()\n"
+        "time.sleep(0.1)"
+    )

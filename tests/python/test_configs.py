@@ -5,13 +5,14 @@ import importlib.util
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-from support import check_gemm, operands, run_python
+from support import GFX, check_gemm, operands, run_python
 
 import ck_tile_py as ck
 from ck_tile_py._generator.instance import recipe_of
 from ck_tile_py._generator.targets import gpu_targets
-from ck_tile_py._registry import kernels_of
+from ck_tile_py._registry import kernel_of, kernels_of
 
 needs_ziglang = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
 
@@ -85,6 +86,42 @@ def test_schedulers_and_pipelines_differ_in_their_machine_code():
     assert ck.last_kernel().resources.lds_bytes == 2 * one_stage == 2 * 256 * 64 * 2
 
 
+@needs_ziglang
+@pytest.mark.parametrize("arch", GFX)
+@pytest.mark.parametrize("dtype", ["fp16", "fp32"])
+def test_the_default_config_does_not_spill(arch, dtype):
+    assert kernel_of(ck.KernelConfig(arch=arch, dtype=dtype)).resources.spills == 0
+
+
+@needs_ziglang
+def test_more_loads_in_flight_than_the_counter_holds():
+    tile = {"tile_m": 64, "tile_n": 64, "tile_k": 256, "wave_m": 1, "wave_n": 1}
+    config = ck.KernelConfig(arch="gfx950", pipeline="comp_async", **tile)
+    assert kernel_of(config).code_object.startswith(b"\x7fELF")
+
+
+@needs_ziglang
+def test_a_config_that_spills_warns_its_caller():
+    kernel = kernel_of(ck.KernelConfig(arch="gfx1100", wave_m=2, wave_n=2))
+    with pytest.warns(UserWarning, match="spills") as caught:
+        assert kernel.resources.spills > 0
+    assert caught[0].filename == __file__
+
+
+def test_numpy_s_spellings_in_a_config():
+    assert ck.KernelConfig(dtype=np.float32, tile_m=np.int64(64)) == ck.KernelConfig(
+        dtype="fp32", tile_m=64
+    )
+    assert ck.KernelConfig(dtype="bfloat16", tile_m=np.int64(64)).problems() == []
+
+
+def test_a_cpu_config_takes_the_widest_instruction_set_and_any_layout():
+    a, b = operands(64, 64, 64, "fp32", "rrr")
+    check_gemm("cpu", a, b, kernel=ck.KernelConfig(pipeline="direct", layout="rrr"))
+    widest = ck.select(ck.GemmProblem(512, 512, 512, "fp32"), "cpu").config.isa
+    assert (ck.last_kernel().config.isa, ck.last_kernel().config.pipeline) == (widest, "direct")
+
+
 ADD = "x = np.ones(9, np.float32)\nassert (ck.add(x, x, device='sim:gfx942') == 2).all()"
 
 
@@ -113,6 +150,26 @@ def test_another_flag_or_target_is_another_entry(tmp_path):
     run_python(ADD + "\nck.add(x, x, device='sim:gfx950')", CK_TILE_CACHE_DIR=tmp_path, CXX="c++")
     run_python(ADD, CK_TILE_CACHE_DIR=tmp_path, CXX="c++ -g")
     assert len(list(tmp_path.rglob("*.json"))) == 3
+
+
+@needs_ziglang
+def test_logging_and_saved_temporaries(tmp_path):
+    log = run_python(
+        f"import os; os.dup2(1, 2)\n{ADD}\nck.gemm(x, x)\n"
+        "ck.select(ck.GemmProblem(8, 8, 8), 'gfx1150').resources",
+        CK_TILE_CACHE_DIR=tmp_path,
+        CK_TILE_LOG=1,
+        CK_TILE_SAVE_TEMPS=1,
+    )
+    for words in (
+        "add (9,) fp32: add_gfx942_fp32",
+        "compiled add_gfx942_fp32",
+        "gemm 1x1x9 fp32 rcr: gemm_cpu",
+    ):
+        assert words in log
+    (folder,) = tmp_path.glob("temps/gemm_gfx1150*")
+    assert "CKT_DEFINE_KERNEL" in (folder / "kernel.src").read_text()
+    assert "v_wmma_f32_16x16x16_f16" in (folder / "kernel.s").read_text()
 
 
 def test_a_missing_host_compiler_is_named(monkeypatch):

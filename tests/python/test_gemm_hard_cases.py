@@ -43,6 +43,8 @@ def test_the_tail_of_k_is_summed_and_nothing_past_it_is_read(device, shape):
         before_a_guard_page(draw((n, k), "fp16", 2)).T,
     )
     assert gemm_error_ratio(ck.gemm(a, b, device=device), a, b) <= 1
+    # On a GPU these end with their allocations, which a sanitizer or an emulator guards.
+    check_gemm(device, a.copy(), b.T.copy().T)
     # Aligned rows whose padding is NaN.
     check_gemm(device, *operands(m, n, k, "fp16", pad=-k % 8 + 8))
 

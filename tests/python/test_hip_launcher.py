@@ -105,3 +105,18 @@ def test_a_gpu_with_no_kernels_is_refused_and_the_cpu_still_works(run):
     lines, _ = run(ATTEMPT + "\nprint(ck.gemm(a[0], a[0]))", HIP_STAND_IN_DEVICES="gfx803")
     assert "gfx803, for which there are no kernels" in lines[0]
     assert float(lines[1]) == 2048
+
+
+def test_a_dlpack_array_is_held_until_its_kernel_has_run(run):
+    lines, calls = run(
+        f"import sys, weakref; sys.path.insert(0, {str(ROOT / 'tests/python')!r})\n"
+        "from support import DLPackView\n"
+        "x, y = (DLPackView(a, address << 32, (10, 0)) for address in (1, 2))\n"
+        "alive = weakref.ref(x)\n"
+        "ck.add(x, y); del x\n"
+        "print(alive() is not None)\n"
+        "ck.add(y, y)\n"
+        "print(alive() is not None)"
+    )
+    assert lines == ["True", "False"]
+    assert len(named(calls, "hipEventQuery")) == 1

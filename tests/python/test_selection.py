@@ -59,6 +59,11 @@ def test_tf32_is_chosen_only_when_allowed():
         assert bool(ck.select(problem, "sm_90").config.tf32) == allowed
 
 
+def test_one_problem_has_one_form():
+    assert ck.GemmProblem(1, 2, 3, "float16", out_dtype="fp16") == ck.GemmProblem(1, 2, 3)
+    assert str(ck.GemmProblem(1, 2, 3, out_dtype="fp32")) == "gemm 1x2x3 fp16 to fp32 rcr"
+
+
 def test_the_default_target_is_the_first_gpu_or_the_cpu():
     present = ck.devices()
     assert present[0].name == "cpu"
@@ -84,6 +89,8 @@ def test_the_default_target_is_the_first_gpu_or_the_cpu():
             ck.UnsupportedError,
             "too large",
         ),
+        (lambda: ck.registry().filter(op="gemn"), ValueError, "op is 'gemn'"),
+        (lambda: ck.registry().filter(layout="RCR"), ValueError, "layout is 'RCR'"),
         (lambda: ck.registry().filter(tile=64), TypeError, "tile is not a field"),
         (lambda: ck.registry()["gemm_cpu_fp32_portable"], KeyError, "the nearest is gemm_cpu_fp32"),
     ],
@@ -98,6 +105,7 @@ def test_the_registry_holds_the_built_targets():
     assert {kernel.arch for kernel in registry} == set(ck.built_targets()) >= {"cpu"}
     assert all(registry[kernel.name] is kernel and kernel in registry for kernel in registry)
     subset = registry.filter(op="gemm", arch="CPU", dtype="float16")
+    assert len(subset.filter(tf32=False)) == len(subset)
     assert 0 < len(subset) < len(registry)
     assert {(k.op, k.arch, k.config.dtype) for k in subset} == {("gemm", "cpu", "fp16")}
 

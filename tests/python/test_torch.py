@@ -1,5 +1,7 @@
 """PyTorch tensors on the CPU and on a GPU, with its streams and graphs."""
 
+import warnings
+
 import numpy as np
 import pytest
 from support import torch_with_gpu
@@ -59,17 +61,46 @@ def test_host_tensors_run_in_the_simulator_and_mix_with_numpy():
 def test_tensors_that_would_be_misread_are_refused():
     dense = torch.ones(4, 4)
     weight = torch.nn.Parameter(dense)
+    freed = torch.ones(8, 4)[4:]
+    freed.untyped_storage().resize_(0)
     for tensor, error, words in [
         (weight, ValueError, "b requires gradients"),
         (torch.ones(4, 4, dtype=torch.complex64).conj().imag, ValueError, "b is a negated view"),
         (dense.to_sparse(), TypeError, "b is not a dense"),
         (dense.to("meta"), TypeError, "b is not a dense"),
+        (freed, TypeError, "b is a Tensor with no memory"),
         (dense.double(), TypeError, "b has type torch.float64"),
     ]:
         with pytest.raises(error, match=words):
             ck.gemm(dense, tensor)
     with torch.no_grad():
         assert (ck.gemm(dense, weight) == 4).all()
+
+
+def test_autograd_notices_that_out_was_written():
+    weight, saved = torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
+    loss = (weight * saved).sum()
+    ck.gemm(torch.ones(2, 2), torch.ones(2, 2), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert (ck.add(saved, saved, out=torch.empty(2, 2)) == 4).all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_tracers_are_refused_and_compile_runs_the_call_itself():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def square(x):
+        return ck.gemm(x, x) + 1
+
+    ones = torch.ones(2, 2)
+    for trace in (lambda: torch.jit.trace(square, ones), lambda: make_fx(square)(ones)):
+        with pytest.raises(ck.UnsupportedError, match="tracing"):
+            trace()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That the graph breaks at the call.
+        assert (torch.compile(square, backend="eager")(2 * ones) == 9).all()
 
 
 @needs_gpu

@@ -133,7 +133,8 @@ CKT_DEVICE void buffer_load_to_lds(Buffer buffer, uint32_t offset, Lds lds, uint
 // Waits until at most the latest kPending of this wave's loads to LDS are still in flight.
 template <int kPending>
 CKT_DEVICE void wait_for_async_loads() {
-  asm volatile("s_waitcnt vmcnt(%0)" ::"n"(kPending) : "memory");
+  // The counter ends at 63, and a lower count only waits longer.
+  asm volatile("s_waitcnt vmcnt(%0)" ::"n"(smaller(kPending, 63)) : "memory");
 }
 #endif
 

@@ -100,6 +100,7 @@ class Gpu : public Device {
   virtual void destroy_event(Event event) noexcept = 0;
   virtual void record(Event event, Stream stream) = 0;
   virtual void wait(Stream stream, Event event) = 0;
+  virtual bool has_happened(Event event) = 0;
   // Waits for `stop`.
   virtual float elapsed_milliseconds(Event start, Event stop) = 0;
 

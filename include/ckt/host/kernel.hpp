@@ -49,4 +49,8 @@ std::string provide_code(const Kernel& kernel, CodeKind kind);
 const Kernel* last_kernel();
 void set_last_kernel(const Kernel* kernel);
 
+// Whether CK_TILE_LOG was set at the first call, and the line that it asks for.
+bool logs_choices();
+void log_choice(const std::string& problem, const Kernel& kernel);
+
 }  // namespace ckt

@@ -1,7 +1,14 @@
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, get_args
 
+OPS = ("gemm", "add")
+LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2}
+
+LIBRARY_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+# What a kernel that lacks these fields amounts to.
+NEUTRAL_VALUES = {"cluster_m": 1, "tf32": False}
 
 Value = int | str | bool
 
@@ -33,6 +40,14 @@ class KernelConfig:
     tf32: bool | None = None
     isa: str | None = None
 
+    def __post_init__(self) -> None:
+        # NumPy's and PyTorch's spellings become ours. What is not valid stays, for problems().
+        for name, value in given_fields(self).items():
+            if name == "dtype":
+                object.__setattr__(self, name, our_dtype_name(value) or value)
+            elif isinstance(value, Integral) and not isinstance(value, bool):
+                object.__setattr__(self, name, int(value))
+
     def problems(self) -> list[str]:
         """Why this config is not valid, with defaults for what it leaves out; empty if it is."""
         from .instance import problems_of
@@ -42,6 +57,12 @@ class KernelConfig:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in given_fields(self).items())
         return f"KernelConfig({fields})"
+
+
+def our_dtype_name(dtype: object) -> str | None:
+    """Our name for one of our names, or for a NumPy or PyTorch dtype or its name."""
+    spelling = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    return next((name for name, long in LIBRARY_NAMES.items() if spelling in (name, long)), None)
 
 
 def field_type(name: str) -> Any:

@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .config import ELEMENT_BYTES, KernelConfig, field_type, given_fields
+from .config import (
+    ELEMENT_BYTES,
+    LAYOUTS,
+    NEUTRAL_VALUES,
+    OPS,
+    KernelConfig,
+    field_type,
+    given_fields,
+)
 from .cpu import CpuGemm, CpuKernel
 from .elementwise import Elementwise
 from .errors import ConfigError
@@ -37,20 +45,20 @@ def _examine(config: KernelConfig) -> tuple[Recipe | None, list[str]]:
         given["arch"] = canonical_arch(given["arch"])
     except ConfigError as error:
         return None, [str(error)]
-    ops = ["gemm", "add"] if given["arch"] == CPU else list(FAMILY_OF_OP)
+    ops = OPS if given["arch"] == CPU else list(FAMILY_OF_OP)
     problems = [*one_of("op", given["op"], ops), *one_of("dtype", given["dtype"], ELEMENT_BYTES)]
     if problems:
         return None, problems
 
+    if given["arch"] == CPU and given.get("layout") in LAYOUTS:
+        given["layout"] = "any"  # One kernel serves them all.
     kind = _kind_of(given)
     heeded = {name: value for name, value in given.items() if name in kind.field_names()}
     recipe = kind(**{**kind.defaults(heeded), **heeded})
-    # A kernel without clusters or tf32 meets a request for none.
-    neutral = {"cluster_m": 1, "tf32": False}
     problems = [
         f"{name} does not apply to {kind.description}"
         for name, value in given.items()
-        if name not in heeded and value != neutral.get(name)
+        if name not in heeded and value != NEUTRAL_VALUES.get(name)
     ]
     return recipe, [*problems, *recipe.problems()]
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .config import ELEMENT_BYTES, Value
+from .config import ELEMENT_BYTES, LAYOUTS, Value
 from .recipe import GpuRecipe, one_of
-from .wave_gemm import LAYOUTS
 
 _LINE_BYTES = 128
 _STAGING_BYTES_PER_ROW = 256

@@ -9,6 +9,7 @@ import subprocess
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from .errors import BuildError
 from .paths import INCLUDE_DIR
@@ -26,6 +27,9 @@ class Compiler(ABC):
     command: tuple[str, ...]
     arch: str
 
+    # The flags to swap, or to drop, in the first step so that it writes assembly.
+    assembly_flags: ClassVar[dict[str, str]]
+
     @abstractmethod
     def steps(self, source: Path, output: Path) -> list[list[str]]:
         """The commands. The first one can write a depfile."""
@@ -36,6 +40,11 @@ class Compiler(ABC):
 
     def depfile_flags(self, depfile: str, rule: str) -> list[str]:
         return ["-MD", "-MF", depfile, "-MT", rule]
+
+    def write_assembly(self, source: Path, output: Path) -> None:
+        *compile_flags, _ = self.steps(source, output)[0]
+        swapped = (self.assembly_flags.get(flag, flag) for flag in compile_flags)
+        _run([*filter(None, swapped), str(output)])
 
     def identity(self) -> str:
         """Changes whenever the compiler or a flag does."""
@@ -49,6 +58,8 @@ class Compiler(ABC):
 
 
 class HipCompiler(Compiler):
+    assembly_flags: ClassVar = {"-Xclang": "", "-emit-obj": ""}
+
     def steps(self, source: Path, output: Path) -> list[list[str]]:
         program = Path(self.command[0])
         if program.name == "zig":
@@ -94,6 +105,8 @@ class HipCompiler(Compiler):
 
 
 class CudaCompiler(Compiler):
+    assembly_flags: ClassVar = {"-cubin": "-ptx"}
+
     def steps(self, source: Path, output: Path) -> list[list[str]]:
         virtual = self.arch.replace("sm", "compute")
         return [
@@ -117,6 +130,8 @@ class CudaCompiler(Compiler):
 
 
 class SimulatorCompiler(Compiler):
+    assembly_flags: ClassVar = {"-shared": "-S"}
+
     def steps(self, source: Path, output: Path) -> list[list[str]]:
         return [
             [
@@ -190,7 +205,9 @@ def _run(command: list[str]) -> str:
     except OSError as error:
         raise BuildError(f"{command[0]} could not be started: {error}") from error
     if done.returncode:
-        raise BuildError(f"{shlex.join(command)}\nfailed:\n{done.stdout}{done.stderr}")
+        lines = (done.stdout + done.stderr).splitlines()
+        messages = "\n".join(line for line in lines if "remark:" not in line)
+        raise BuildError(f"{shlex.join(command)}\nfailed:\n{messages}")
     return done.stdout + done.stderr
 
 

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .config import ELEMENT_BYTES, Value
+from .config import ELEMENT_BYTES, LAYOUTS, Value
 from .recipe import GpuRecipe, one_of
 from .targets import Target, gpu_targets
-
-LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 
 _VECTOR_BYTES = 16
 _SIMDS = 4
@@ -70,8 +68,9 @@ class WaveGemm(GpuRecipe):
                 _warp_tiles(target, given["dtype"]), grids
             )
         ]
-        valid = (option for option in options if not any(cls(**{**option, **given}).problems()))
-        return next(valid, options[0])
+        valid = [option for option in options if not any(cls(**{**option, **given}).problems())]
+        roomy = (option for option in valid if cls(**{**option, **given})._fits_registers)
+        return next(roomy, (valid or options)[0])
 
     def problems(self) -> Iterator[str]:
         # Each group of rules relies on those before it.
@@ -131,8 +130,7 @@ class WaveGemm(GpuRecipe):
         if self._lds_bytes > target.lds_bytes:
             yield f"it needs {self._lds_bytes} bytes of LDS, and {self.arch} has {target.lds_bytes}"
         # The matrix unit's sums may take half of a lane's registers; the operands need the rest.
-        share = target.registers_per_simd // -(-self._waves // _SIMDS)
-        limit = min(share, 512 if target.is_cdna else 256) // 2
+        limit = self._register_limit // 2
         if self._sums > limit:
             yield f"a lane would hold {self._sums} sums; {self._waves} waves leave room for {limit}"
 
@@ -202,6 +200,15 @@ class WaveGemm(GpuRecipe):
         # ptxas takes no scheduling hints, and hoists far more than it must round staged loads.
         hoisted = _OTHER_REGISTERS if target.backend == "cuda" and staged else 0
         return self._sums + staged + fragments + hoisted + _OTHER_REGISTERS
+
+    @property
+    def _register_limit(self) -> int:
+        share = self.target.registers_per_simd // -(-self._waves // _SIMDS)
+        return min(share, 512 if self.target.is_cdna else 256)
+
+    @property
+    def _fits_registers(self) -> bool:
+        return self._registers <= self._register_limit
 
     @property
     def _blocks_per_cu(self) -> int:

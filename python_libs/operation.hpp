@@ -1,0 +1,56 @@
+// Publishes an operation as a built-in function with Python's own calling rules. nanobind's
+// functions cannot be inspected or pickled, and answer a misspelt keyword with a bare signature.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <vector>
+
+namespace ckt::python {
+
+namespace nb = nanobind;
+
+class Operation {
+ public:
+  struct Keyword {
+    const char* name;
+    nb::object fallback = nb::none();
+  };
+
+  // `function` takes the arrays, then the keywords, then those that all operations share: out,
+  // device, stream, kernel and allow_tf32. Each is passed by position.
+  template <auto function>
+  static void define(nb::module_& module, const char* name, std::vector<const char*> arrays,
+                     std::vector<Keyword> keywords, const char* doc) {
+    static Operation* operation;
+    operation = new Operation(name, arrays, std::move(keywords), doc, bind(function));
+    operation->publish(module,
+                       [](PyObject*, PyObject* const* values, Py_ssize_t count, PyObject* names) {
+                         return operation->call(values, count, names);
+                       });
+  }
+
+ private:
+  using Entry = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*);
+  static constexpr size_t kMaxParameters = 32;
+
+  template <class... Handles>
+  static nb::object bind(nb::object (*function)(Handles...)) {
+    return nb::cpp_function(function, (static_cast<void>(sizeof(Handles)), nb::arg().none())...);
+  }
+
+  Operation(const char* name, const std::vector<const char*>& arrays, std::vector<Keyword> keywords,
+            const char* doc, nb::object body);
+  void publish(nb::module_& module, Entry entry);
+  PyObject* call(PyObject* const* values, Py_ssize_t count, PyObject* names) const;
+
+  size_t arrays_;
+  std::vector<nb::object> names_;
+  std::vector<nb::object> fallbacks_;  // Null for the arrays.
+  nb::object body_;
+  std::string doc_;
+  PyMethodDef definition_{};
+};
+
+}  // namespace ckt::python
