@@ -16,6 +16,11 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CKT_WARNINGS -Wall -Wextra $<$<BOOL:${CKT_WARNINGS_AS_ERRORS}>:-Werror>)
 
+if(CMAKE_CXX_COMPILER MATCHES "hipcc[^/]*$")
+  # It would compile the host code as HIP, for the GPU too.
+  add_compile_options("SHELL:-x c++")
+endif()
+
 find_package(Threads REQUIRED)
 if(CKT_BUILD_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
