@@ -1,16 +1,11 @@
 """Fast GEMM kernels for AMD GPUs, NVIDIA Hopper and CPUs, behind one API."""
 
-from . import reference, sim
-from ._activation import Clamp
-from ._devices import Device, built_targets, devices
+import importlib as _importlib
+import typing as _typing
+
 from ._elementwise import add
 from ._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from ._gemm import gemm
-from ._generator.config import KernelConfig
-from ._kernel import Kernel, Resources, last_kernel
-from ._problems import GemmProblem
-from ._registry import Registry, registry
-from ._selection import Explanation, explain, select
 
 __version__ = "0.1.0"
 
@@ -39,7 +34,20 @@ __all__ = [
     "sim",
 ]
 
-# Pickles and tracebacks then name the public place, and private modules stay free to move.
-for _name in __all__:
-    if isinstance(_public := globals()[_name], type):
-        _public.__module__ = __name__
+# The operations need none of the Python layer, so it loads when a program first names part of it.
+if _typing.TYPE_CHECKING:
+    from . import reference, sim
+    from ._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name in ("reference", "sim"):
+            return _importlib.import_module(f".{name}", __name__)
+        return globals().setdefault(
+            name, getattr(_importlib.import_module("._public", __name__), name)
+        )
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

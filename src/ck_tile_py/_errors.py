@@ -13,3 +13,13 @@ class DeviceError(RuntimeError):
 
 class SimulationError(DeviceError):
     """A fault that the simulator found in a kernel."""
+
+
+def publish(*classes: type, module: str = "ck_tile_py") -> None:
+    """Makes pickles and tracebacks name the public place, so private modules are free to move."""
+    for published in classes:
+        published.__module__ = module
+
+
+publish(BuildError, ConfigError, DeviceError, UnsupportedError)
+publish(SimulationError, module="ck_tile_py.sim")

@@ -52,6 +52,3 @@ def record() -> Iterator[Report]:
         yield report
     finally:
         report._stop = _runtime.simulator_counts()
-
-
-SimulationError.__module__ = __name__

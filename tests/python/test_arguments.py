@@ -227,7 +227,9 @@ def test_importing_loads_no_runtime_and_no_heavy_module():
         "import sys\n"
         "maps = open('/proc/self/maps').read()\n"
         "assert 'libcuda' not in maps and 'libamdhip' not in maps\n"
-        "assert not {'torch', 'ml_dtypes', 'click', 'rich', 'platformdirs'} & set(sys.modules)"
+        "assert not {'torch', 'ml_dtypes', 'click', 'rich', 'platformdirs'} & set(sys.modules)\n"
+        "assert 'ck_tile_py._public' not in sys.modules\n"
+        "assert all(getattr(ck, name) for name in dir(ck))"
     )
 
 

@@ -1,0 +1,29 @@
+"""The part of the package's top level that is written in Python."""
+
+from ._activation import Clamp
+from ._devices import Device, built_targets, devices
+from ._errors import publish
+from ._generator.config import KernelConfig
+from ._kernel import Kernel, Resources, last_kernel
+from ._problems import GemmProblem
+from ._registry import Registry, registry
+from ._selection import Explanation, explain, select
+
+__all__ = [
+    "Clamp",
+    "Device",
+    "Explanation",
+    "GemmProblem",
+    "Kernel",
+    "KernelConfig",
+    "Registry",
+    "Resources",
+    "built_targets",
+    "devices",
+    "explain",
+    "last_kernel",
+    "registry",
+    "select",
+]
+
+publish(Clamp, Device, Explanation, GemmProblem, Kernel, KernelConfig, Registry, Resources)
