@@ -25,11 +25,16 @@ struct FmaUnit {
                                   Vector<float, kValues>& sum) {
     CKT_UNROLL
     for (int k = 0; k < K; ++k) {
+      Array<float, kRowsB> of_b;
       CKT_UNROLL
-      for (int e = 0; e < kValues; ++e) {
-        // GPU compilers contract this into one instruction.
-        sum[e] += bit_cast<float>(uint32_t{a[e / kRowsB][k]}) *
-                  bit_cast<float>(uint32_t{b[e % kRowsB][k]});
+      for (int j = 0; j < kRowsB; ++j) of_b[j] = bit_cast<float>(uint32_t{b[j][k]});
+      CKT_UNROLL
+      for (int i = 0; i < kRowsA; ++i) {
+        const float of_a = bit_cast<float>(uint32_t{a[i][k]});
+        // GPU compilers contract each into one instruction, and the simulator's vectorises the
+        // loop.
+        CKT_UNROLL
+        for (int j = 0; j < kRowsB; ++j) sum[i * kRowsB + j] += of_a * of_b[j];
       }
     }
     compute_now(sum);
