@@ -108,6 +108,7 @@ def test_loads_straight_to_lds(device, dtype):
         ("bf16", 32, 8),
         ("fp16", 32, 16),
         ("fp32", 16, 4),
+        ("fp32", 16, 8),
         ("fp32", 32, 4),
         ("fp32", 32, 8),
     ],
