@@ -87,6 +87,12 @@ void refuse_dtype(const Array& array) {
       join(array.name, " has type ", dtype.c_str(), ", but must be fp32, fp16 or bf16"));
 }
 
+void require_one_type(const Array& one, const Array& other) {
+  if (one.dtype == other.dtype) return;
+  throw TypeError(join(one.name, " has type ", name_of(one.dtype), " and ", other.name,
+                       " has type ", name_of(other.dtype), ", but they must have one type"));
+}
+
 void read_tensor(Array& array, const dlpack::Tensor& tensor) {
   const bool floating = tensor.code == dlpack::TypeCode::floating;
   const bool bfloat = tensor.code == dlpack::TypeCode::bfloat;

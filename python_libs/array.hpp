@@ -42,6 +42,8 @@ struct Array : StridedArray {
                      bool stream_is_current);
 };
 
+void require_one_type(const Array& one, const Array& other);
+
 // numpy_array.cpp: the only file that sees NumPy's C interface.
 bool read_numpy(Array& array, nb::handle object);
 nb::object new_numpy(std::span<const int64_t> shape, DType dtype);

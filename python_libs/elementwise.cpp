@@ -33,10 +33,7 @@ nb::object add_call(nb::handle x_object, nb::handle y_object, nb::handle out_obj
   Call call(x, "x", x_object, device, stream);
   call.read(y, "y", y_object);
   read_flag("allow_tf32", allow_tf32);
-  if (x.dtype != y.dtype) {
-    throw TypeError(join("x has type ", name_of(x.dtype), " and y has type ", name_of(y.dtype),
-                         ", but they must have one type"));
-  }
+  require_one_type(x, y);
   broadcast_together(x, y);
   const Kernel* chosen = call.kernel(kernel, "add", x.dtype);
   call.prepare_result(out, out_object, x.shape(), x.dtype, {&x, &y});

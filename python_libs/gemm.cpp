@@ -65,10 +65,7 @@ nb::object gemm_call(nb::handle a_object, nb::handle b_object, nb::handle bias_o
   Array a, b, bias, c, out;
   Call call(a, "a", a_object, device, stream);
   call.read(b, "b", b_object);
-  if (a.dtype != b.dtype) {
-    throw TypeError(join("a has type ", name_of(a.dtype), " and b has type ", name_of(b.dtype),
-                         ", but they must have one type"));
-  }
+  require_one_type(a, b);
   const ProductShape shape(a, b);
   const DType result_type = out_dtype.is_none() ? a.dtype : read_dtype("out_dtype", out_dtype);
 

@@ -80,6 +80,28 @@ class GpuRecipe(Recipe):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class TiledGemm(GpuRecipe):
+    """The fields that every GPU GEMM has."""
+
+    layout: str
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    wave_m: int
+    wave_n: int
+    wave_k: int
+    warp_tile_m: int
+    warp_tile_n: int
+    warp_tile_k: int
+    pipeline: str
+    epilogue: str
+
+    @property
+    def tile(self) -> str:
+        return f"{self.tile_m}x{self.tile_n}x{self.tile_k}"
+
+
 def format_row(values: Mapping[str, Any]) -> str:
     return " ".join(
         f"{key}={int(value) if isinstance(value, bool) else value}" for key, value in values.items()

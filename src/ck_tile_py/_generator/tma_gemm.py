@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .config import ELEMENT_BYTES, LAYOUTS, Value
-from .recipe import GpuRecipe, one_of
+from .recipe import TiledGemm, one_of
 
 _LINE_BYTES = 128
 _STAGING_BYTES_PER_ROW = 256
@@ -29,19 +29,7 @@ def _derived(dtype: str, tile_m: int, tile_n: int) -> dict[str, Value]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TmaGemm(GpuRecipe):
-    layout: str
-    tile_m: int
-    tile_n: int
-    tile_k: int
-    wave_m: int
-    wave_n: int
-    wave_k: int
-    warp_tile_m: int
-    warp_tile_n: int
-    warp_tile_k: int
-    pipeline: str
-    epilogue: str
+class TmaGemm(TiledGemm):
     cluster_m: int
     tf32: bool
 
@@ -87,8 +75,7 @@ class TmaGemm(GpuRecipe):
         return self._stages * self._stage_bytes + self._other_bytes
 
     def name_parts(self) -> list[str]:
-        tile = f"{self.tile_m}x{self.tile_n}x{self.tile_k}"
-        return [self.layout, "tma", tile, f"cluster{self.cluster_m}", *["tf32"] * self.tf32]
+        return [self.layout, "tma", self.tile, f"cluster{self.cluster_m}", *["tf32"] * self.tf32]
 
     def launch_facts(self) -> dict[str, Value]:
         return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .config import ELEMENT_BYTES, LAYOUTS, Value
-from .recipe import GpuRecipe, one_of
+from .recipe import TiledGemm, one_of
 from .targets import Target, gpu_targets
 
 _VECTOR_BYTES = 16
@@ -29,20 +29,8 @@ def _warp_tiles(target: Target, dtype: str) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WaveGemm(GpuRecipe):
-    layout: str
-    tile_m: int
-    tile_n: int
-    tile_k: int
-    wave_m: int
-    wave_n: int
-    wave_k: int
-    warp_tile_m: int
-    warp_tile_n: int
-    warp_tile_k: int
-    pipeline: str
+class WaveGemm(TiledGemm):
     scheduler: str
-    epilogue: str
 
     description = "a wave GEMM"
 
@@ -222,7 +210,7 @@ class WaveGemm(GpuRecipe):
             self.pipeline,
             self.epilogue,
             self.scheduler,
-            f"{self.tile_m}x{self.tile_n}x{self.tile_k}",
+            self.tile,
             f"{self.wave_m}x{self.wave_n}x{self.wave_k}",
             self._warp_tile,
         ]
