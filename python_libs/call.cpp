@@ -114,7 +114,7 @@ void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t
           join("out overlaps ", input->name, ", but must share no memory with it"));
     }
   }
-  if (result.library == Library::torch) mark_written(out);
+  out_is_given_ = true;
 }
 
 void Call::note_lender(const Array& array) {
@@ -146,6 +146,7 @@ nb::object Call::deliver(const Array& result) const {
     for (const nb::object& loan : lent_) loans.append(loan);
     interop("hold_until_done")(loans, reinterpret_cast<uintptr_t>(stream_));
   }
+  if (out_is_given_ && result.library == Library::torch) mark_written(result.source);
   if (result.is_copy) result.source[nb::ellipsis()] = result.keeper;
   if (!result.needs_import) return result.source;
   return interop("import_like")(first_.source, result.source, reinterpret_cast<uintptr_t>(stream_));

@@ -54,6 +54,7 @@ class Call {
   Device* device_ = nullptr;
   Stream stream_ = nullptr;
   bool stream_is_current_ = true;
+  bool out_is_given_ = false;
   // The GPU arrays, with their capsules, of libraries other than PyTorch.
   std::vector<nb::object> lent_;
   std::optional<Staging> staging_;

@@ -80,6 +80,9 @@ def test_tensors_that_would_be_misread_are_refused():
 def test_autograd_notices_that_out_was_written():
     weight, saved = torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
     loss = (weight * saved).sum()
+    with pytest.raises(ck.UnsupportedError):
+        ck.gemm(torch.ones(2, 2), torch.ones(2, 2), out=saved, kernel="add_cpu_fp32_portable")
+    loss.backward(retain_graph=True)  # A refused call wrote nothing.
     ck.gemm(torch.ones(2, 2), torch.ones(2, 2), out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
