@@ -200,6 +200,7 @@ CKT_DEVICE void barrier_past_async_loads() {
 // Scalar maths
 
 CKT_DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+CKT_DEVICE float log2(float x) { return __builtin_amdgcn_logf(x); }
 CKT_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
 // The upper, or lower, 16 bits of each word, with those of `first` in the low half.

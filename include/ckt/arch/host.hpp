@@ -20,7 +20,15 @@ CKT_INLINE float exp2(float x) {
   return (series * fraction + 1.0f) * bit_cast<float>((bit_cast<uint32_t>(shifted) + 127u) << 23);
 }
 
+CKT_INLINE float log2(float x) { return __builtin_log2f(x); }
 CKT_INLINE float reciprocal(float x) { return 1.0f / x; }
+
+#ifndef CKT_SIMULATE
+template <class T>
+CKT_INLINE T global_load(const T* address) {
+  return *address;
+}
+#endif
 
 CKT_INLINE uint32_t pair_halves(uint32_t first, uint32_t second, bool upper) {
   return upper ? first >> 16 | (second & 0xffff0000u) : (first & 0xffffu) | second << 16;
