@@ -46,11 +46,12 @@ struct BiasRef {
   int32_t last_key = 0;
 };
 
-// fp32 by (sequence, head).
+// fp32, fp16 or bf16, by (sequence, head).
 struct HeadValues {
-  const float* data = nullptr;
+  const void* data = nullptr;
   int64_t sequence_stride = 0;
   int64_t head_stride = 0;
+  DType dtype = DType::fp32;
 };
 
 // A row of an fp8 tensor stands for itself times `value`, and times, if there is data, the fp32 at
@@ -136,8 +137,8 @@ struct AttentionBackwardParams {
   // Every element is written, with the sum over all that it was broadcast to.
   TensorRef dbias = {};
   int64_t dbias_sizes[4] = {};
-  // Absent, or dense (heads,): the sum over all sequences.
-  float* dsinks = nullptr;
+  // Absent, or dense (heads,) of the sinks' type: the sum over all sequences, rounded once.
+  void* dsinks = nullptr;
   int32_t deterministic = 1;
 };
 

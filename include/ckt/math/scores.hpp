@@ -14,8 +14,12 @@ inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLn2 = 0.693147181f;
 
 CKT_DEVICE float read(const HeadValues& values, int64_t sequence, int head) {
-  return arch::global_load(values.data + sequence * values.sequence_stride +
-                           head * values.head_stride);
+  const int64_t offset = sequence * values.sequence_stride + head * values.head_stride;
+  if (values.dtype == DType::fp32) {
+    return arch::global_load(static_cast<const float*>(values.data) + offset);
+  }
+  const uint16_t bits = arch::global_load(static_cast<const uint16_t*>(values.data) + offset);
+  return values.dtype == DType::fp16 ? arch::to_float(Half{bits}) : arch::to_float(BFloat16{bits});
 }
 
 // From q.k to the score before any bias. The cap's derivative is 1 - (result / softcap)^2.
