@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .config import Value, field_type
+from .config import ATTENTION_NEEDS, Value, field_type
 from .kinds import Kind, choices_of, fields_of
 from .recipe import Choices, Recipe
 
 # These follow from the operands, so a default of theirs is never traded for another value.
-OPERAND_FIELDS = ("layout", "block_scales")
+OPERAND_FIELDS = ("layout", "block_scales", *ATTENTION_NEEDS)
 # How many more states to try, past a valid one that is likely to spill.
 _PATIENCE = 30
 _ALIKE = 0.6

@@ -4,13 +4,22 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, get_args
 
-OPS = ("gemm", "add")
+ATTENTION_OPS = ("attention", "attention_backward", "attention_kvcache")
+OPS = ("gemm", "add", *ATTENTION_OPS)
 LAYOUTS = ("rcr", "rrr", "crr", "ccr")
-# Every operation takes these. GEMM takes the 8-bit types too.
+# Every operation takes these.
 WIDE_DTYPES = ("fp32", "fp16", "bf16")
 # Each 8-bit float, with the one that it may be multiplied by besides itself.
 BYTE_FLOATS = {"fp8": "bf8", "bf8": "fp8", "fp8_fnuz": "bf8_fnuz", "bf8_fnuz": "fp8_fnuz"}
 ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, **dict.fromkeys([*BYTE_FLOATS, "int8"], 1)}
+DTYPES_OF_OP = {
+    "gemm": tuple(ELEMENT_BYTES),
+    "add": WIDE_DTYPES,
+    "attention": (*WIDE_DTYPES, "fp8"),
+    "attention_backward": WIDE_DTYPES,
+    "attention_kvcache": (*WIDE_DTYPES, "fp8"),
+}
+MAX_HEAD_SIZE = 256
 LIBRARY_NAMES = {
     "fp32": "float32",
     "fp16": "float16",
@@ -36,6 +45,9 @@ DTYPE_SPELLINGS = {
 }
 # What a kernel that lacks these fields amounts to.
 NEUTRAL_VALUES = {"cluster_m": 1, "tf32": False, "block_scales": False}
+
+# What an attention kernel must have to take a call. It serves smaller heads and fewer terms too.
+ATTENTION_NEEDS = ("head_dim", "head_dim_v", "score_terms")
 
 # The wildcards. Either will do in any field.
 ANY = "*"
@@ -85,6 +97,9 @@ class KernelConfig:
     isa: str | None = None
     dtype_b: str | None = None
     block_scales: bool | None = None
+    head_dim: int | None = None
+    head_dim_v: int | None = None
+    score_terms: bool | None = None
 
     def __post_init__(self) -> None:
         # NumPy's and PyTorch's spellings become ours. What is not valid stays, for problems().

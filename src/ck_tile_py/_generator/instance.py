@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .autofill import autofill, plainly_filled
-from .config import KernelConfig, given_fields, is_wildcard
+from .config import ATTENTION_OPS, KernelConfig, given_fields, is_wildcard
 from .elementwise import GEMM_HELPERS
 from .errors import ConfigError
 from .kinds import IDENTITY, heeded, identity_choices, kinds_of, settled, unheeded
@@ -14,6 +14,7 @@ from .recipe import Problem, Recipe
 # Each family is a CMake library, a nanobind module and a file in instances/.
 FAMILY_OF_OP = {"gemm": "gemm", **dict.fromkeys(GEMM_HELPERS, "gemm"), "add": "elementwise"}
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
+FAMILY_OF_OP |= dict.fromkeys(ATTENTION_OPS, "attention")
 
 
 def recipe_of(config: KernelConfig) -> Recipe:

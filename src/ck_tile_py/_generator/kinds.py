@@ -4,13 +4,16 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .attention import head_size_problems
 from .config import (
+    ATTENTION_NEEDS,
+    ATTENTION_OPS,
     BYTE_FLOATS,
+    DTYPES_OF_OP,
     ELEMENT_BYTES,
     LAYOUTS,
     NEUTRAL_VALUES,
     OPS,
-    WIDE_DTYPES,
     Value,
     field_type,
 )
@@ -25,6 +28,19 @@ from .wave_gemm import WaveGemm
 
 Kind = type[Recipe]
 
+# Attention's recipes, each asked whether it `serves`. Of two that would do, the earlier is taken.
+ATTENTION_KINDS: tuple[Kind, ...] = (
+    # Hopper's own.
+    # Every GPU's: forward and cache.
+    # Every GPU's: backward.
+    # The CPU's.
+)
+# The GPU kernels that planners launch, by op. They are in no registry, and take any type.
+HELPER_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(GEMM_HELPERS, Elementwise),
+    **dict.fromkeys(MEASURING_OPS, Measuring),
+}
+
 # What is computed, and where. A correction never changes these.
 IDENTITY = ("op", "arch", "dtype", "dtype_b")
 ASSUMED = {"op": "gemm", "arch": "gfx942", "dtype": "fp16"}
@@ -38,8 +54,10 @@ def identity_choices(field: str, given: Mapping[str, Any]) -> Sequence[Value]:
     if field == "arch":
         return [*gpu_targets(), CPU]
     if field == "dtype":
-        return WIDE_DTYPES if given.get("op") == "add" else list(ELEMENT_BYTES)
+        return DTYPES_OF_OP.get(given.get("op", ASSUMED["op"]), tuple(ELEMENT_BYTES))
     dtype = given.get("dtype", ASSUMED["dtype"])
+    if given.get("op") in ATTENTION_OPS:
+        return [dtype]
     return [dtype, *(partner for each, partner in BYTE_FLOATS.items() if each == dtype)]
 
 
@@ -56,6 +74,8 @@ def settled(stated: Mapping[str, Any]) -> tuple[dict[str, Any], list[Problem]]:
         return given, problems
     if given["op"] == "gemm":
         _settle_types(given)
+    if given["op"] in ATTENTION_OPS:
+        return given, _settle_attention(given)
     if given["arch"] == CPU and given.get("layout") in LAYOUTS:
         given["layout"] = "any"  # One kernel serves them all.
     return given, []
@@ -73,7 +93,7 @@ def type_problems(given: Mapping[str, Any]) -> Iterator[Problem]:
 
 
 def _identity_problems(given: Mapping[str, Any]) -> Iterator[Problem]:
-    if given["op"] in (*GEMM_HELPERS, *MEASURING_OPS) and given["arch"] != CPU:
+    if given["op"] in HELPER_KINDS and given["arch"] != CPU:
         given = {**given, "op": "gemm"}
     for name in ("op", "dtype", "dtype_b"):
         if name in given and given[name] not in (allowed := identity_choices(name, given)):
@@ -94,12 +114,26 @@ def _settle_types(given: dict[str, Any]) -> None:
         given["dtype"] = given["dtype_b"] = "bf16"  # The planner widens them.
 
 
+def _settle_attention(given: dict[str, Any]) -> list[Problem]:
+    if problems := list(head_size_problems(given)):
+        return problems
+    if given["arch"] == CPU:
+        for name in ATTENTION_NEEDS:
+            given.pop(name, None)  # One kernel serves them all.
+    if kinds_of(given):
+        return []
+    text = f"{given['arch']} has no {given['op']} kernel for {given['dtype']}"
+    return [Problem("no such kernel", ("op",), text)]
+
+
 def kinds_of(given: Mapping[str, Any]) -> list[Kind]:
     """The recipe classes of this operation on this target, the likeliest first."""
+    if given["op"] in ATTENTION_OPS:
+        return _attention_kinds(given)
     if given["arch"] == CPU:
         return [CpuGemm if given["op"] == "gemm" else CpuKernel]
     if given["op"] != "gemm":
-        return [Measuring if given["op"] in MEASURING_OPS else Elementwise]
+        return [HELPER_KINDS.get(given["op"], Elementwise)]
     if gpu_targets()[given["arch"]].family != "sm90":
         return [WaveGemm]
     if given.get("pipeline") == "tma" or given.get("tf32") or given.get("cluster_m", 1) > 1:
@@ -112,6 +146,14 @@ def kinds_of(given: Mapping[str, Any]) -> list[Kind]:
             TmaGemm(**TmaGemm.defaults(given)).problems()
         )
     return [TmaGemm, WaveGemm] if suits_tma else [WaveGemm, TmaGemm]
+
+
+def _attention_kinds(given: Mapping[str, Any]) -> list[Kind]:
+    def misfit(kind: Kind) -> tuple[bool, bool]:
+        pipeline = getattr(kind, "pipeline_name", None)
+        return given.get("pipeline", pipeline) != pipeline, bool(unheeded(kind, given))
+
+    return sorted((kind for kind in ATTENTION_KINDS if kind.serves(given)), key=misfit)
 
 
 @functools.cache

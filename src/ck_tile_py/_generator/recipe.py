@@ -45,6 +45,11 @@ class Recipe(ABC):
     description: ClassVar[str]
 
     @classmethod
+    def serves(cls, given: Mapping[str, Any]) -> bool:
+        """Whether it has kernels of this op, arch and dtype. Attention's recipes must say."""
+        return True
+
+    @classmethod
     def field_names(cls) -> list[str]:
         return [field.name for field in fields(cls)]
 

@@ -48,10 +48,12 @@ def kernel_table(
         for arch, rows in entries.items()
     )
     sets = "".join(f'    {{"{arch}", {arch}_kernels}},\n' for arch in entries)
+    # C++ has no empty arrays.
+    listed = f"const EmbeddedSet sets[] = {{\n{sets}}}" if sets else "std::span<EmbeddedSet> sets"
     return (
         f'#include "ckt/host/kernel_table.hpp"\n\n{"".join(declarations)}\n'
         f"namespace ckt {{\n{arrays}"
-        f"static const EmbeddedSet sets[] = {{\n{sets}}};\n\n"
+        f"static {listed};\n\n"
         f"KernelTable& {family}_table() {{\n"
         "  static auto* table = new KernelTable(sets);\n  return *table;\n}\n}\n"
     )

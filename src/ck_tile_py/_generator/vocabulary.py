@@ -62,7 +62,7 @@ def read_value(field: str, node: Node) -> Value:
         return read_target(node)
     if field in ("dtype", "dtype_b"):
         return read_dtype(node)
-    if field == "op" and node.spelling().startswith(("conv", "attention")):
+    if field == "op" and node.spelling().startswith("conv"):
         raise lacking(node, shown(node.value))
     # The planners' helpers may be named, but are never suggested.
     is_any_op = field == "op" and node.spelling() in FAMILY_OF_OP
