@@ -13,6 +13,9 @@ target_link_options(ckt_runtime PRIVATE LINKER:-z,nodelete)
 
 # The second argument, if any, is the source of the family's CPU kernels.
 function(ckt_add_family family)
+  if(NOT family IN_LIST CKT_FAMILIES)
+    return()
+  endif()
   file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)
   add_library(ckt_${family} STATIC ${sources})
   target_link_libraries(ckt_${family} PUBLIC ckt_runtime)

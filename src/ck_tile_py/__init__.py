@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from . import _families  # noqa: F401 (it must come before their modules)
 from ._elementwise import add
 from ._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from ._gemm import PreshuffledWeight, gemm, grouped_gemm, preshuffle

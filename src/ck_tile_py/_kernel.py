@@ -88,7 +88,7 @@ class Kernel:
 
     @classmethod
     def _restore(cls, config: KernelConfig) -> "Kernel":
-        from ._registry import kernel_of
+        from ._lookup import kernel_of
 
         return kernel_of(config)
 

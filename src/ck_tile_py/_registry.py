@@ -1,5 +1,3 @@
-import difflib
-import functools
 import os
 import threading
 import time
@@ -9,25 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _elementwise, _gemm, _kernel, _runtime
-from ._errors import ConfigError, UnsupportedError
+from . import _kernel, _runtime
+from ._errors import ConfigError
 from ._filters import checked_filter
 from ._generator.config import (
     NEUTRAL_VALUES,
     OPS,
     KernelConfig,
     given_fields,
-    with_defaults,
 )
-from ._generator.targets import CPU, canonical_arch, gpu_targets
-from ._kernel import Kernel, wrap
+from ._generator.targets import canonical_arch
+from ._kernel import Kernel
+from ._lookup import kernel_for, kernel_named, kernel_of, kernels_of, unknown_name, with_widest_isa
+from ._lookup import native_attention_kernel as native_attention_kernel
+from ._lookup import native_kernel as native_kernel
 from ._problems import whole_number
 
 if TYPE_CHECKING:
     from ._generator.json_text import Node
-    from ._generator.recipe import Recipe
 
-_FAMILIES = (_gemm, _elementwise)
 _MOST_WARNED = 20
 
 
@@ -138,14 +136,16 @@ class Registry:
             notes.append(f"{found.source}: and {len(found.notes) - len(notes)} more like these")
         entries = [each for each in found.kernels.values() if each[0].op in OPS]
         if found.kernels and not entries:
-            raise ConfigError(f"{found.source}: it has no kernel whose op is {' or '.join(OPS)}")
+            raise ConfigError(
+                f"{found.source}: it has no kernel whose op is one of {', '.join(OPS)}"
+            )
         if found.pruned:
             notes.append(f"{found.source}: {len(found.kernels)} kernels; {found.pruned}")
         if notes:
             warnings.warn("\n".join(notes), stacklevel=3)
 
         made = cls(usual_name if found.name is None else found.name)
-        made._insert((_kernel_for(recipe), priority) for recipe, priority in entries)
+        made._insert((kernel_for(recipe), priority) for recipe, priority in entries)
         made._changed_at = found.timestamp or made._changed_at
         return made
 
@@ -182,7 +182,7 @@ class Registry:
             if name in self._entries:
                 return self._entries[name]
             known = list(self._entries)
-        raise KeyError(_unknown_name(str(name), known))
+        raise KeyError(unknown_name(str(name), known))
 
     def __len__(self) -> int:
         with self._lock:
@@ -223,7 +223,7 @@ def _kernels_in(item: object) -> list[Kernel]:
     if isinstance(item, Kernel):
         return [item]
     if isinstance(item, str):
-        return [_named(item, None)]
+        return [kernel_named(item, None)]
     if not isinstance(item, KernelConfig):
         raise TypeError(
             f"config_or_kernel has a {type(item).__name__}, but takes a KernelConfig, a Kernel, "
@@ -243,8 +243,7 @@ def _kernels_in(item: object) -> list[Kernel]:
 def _matches(config: KernelConfig) -> list[Kernel]:
     # On the CPU, autofill's instruction set is the one that every machine has, and the slowest.
     found = (
-        each if config.isa else _with_widest_isa(replace(each, isa=None))
-        for each in config.expand()
+        each if config.isa else with_widest_isa(replace(each, isa=None)) for each in config.expand()
     )
     return [kernel_of(each) for each in found]
 
@@ -253,94 +252,3 @@ def registry() -> Registry:
     """The kernels that are built in, for every built target and the CPU, in a new registry."""
     built = (kernel for arch in _runtime.built_targets() for kernel in kernels_of(arch).values())
     return Registry._of("built-in", built)
-
-
-@functools.cache
-def kernels_of(arch: str) -> dict[str, Kernel]:
-    """The target's kernels in the built-in sets, built or not, without the planners' helpers."""
-    natives = (native for family in _FAMILIES for native in family.kernels(arch))
-    return {native.name: wrap(native) for native in natives if native.op in OPS}
-
-
-# Kernels outside the sets, so that each is made once and can be named again.
-_declared: dict[str, Kernel] = {}
-_by_call: dict[tuple[str | bool, ...], Kernel] = {}
-
-
-def native_kernel(
-    choice: object,
-    op: str,
-    arch: str,
-    dtype: str,
-    layout: str,
-    dtype_b: str = "",
-    block_scales: bool = False,
-) -> _runtime.Kernel:
-    """What `kernel=` means in a call with these properties. The native modules call this."""
-    if isinstance(choice, Kernel):
-        return choice._native
-    if isinstance(choice, str):
-        return _named(choice, arch)._native
-    if isinstance(choice, KernelConfig):
-        # By its text, as values may be unhashable, or equal a valid one as 64.0 does 64.
-        key = (repr(vars(choice)), op, arch, dtype, layout, dtype_b, block_scales)
-        if key not in _by_call:
-            choice = with_defaults(choice, op=op, dtype=dtype)
-            if choice.op == op:
-                partner = dtype_b if dtype_b and choice.dtype == dtype else None
-                choice = with_defaults(choice, dtype_b=partner, block_scales=block_scales)
-            _by_call[key] = kernel_of(_completed(choice, op, arch, dtype, layout))
-        return _by_call[key]._native
-    raise TypeError(
-        f"kernel is a {type(choice).__name__}, but must be a Kernel, a name or a KernelConfig"
-    )
-
-
-def _named(name: str, arch: str | None) -> Kernel:
-    if name in _declared:
-        return _declared[name]
-    # Another target's kernel is found too, so that the error can say whose it is.
-    archs = [*filter(None, [arch]), CPU, *gpu_targets()]
-    for candidate in archs:
-        if name in kernels_of(candidate):
-            return kernels_of(candidate)[name]
-    from ._generator.names import recipe_named
-
-    if recipe := recipe_named(name):
-        return _kernel_for(recipe)
-    known = kernels_of(arch) if arch else [each for arch in archs for each in kernels_of(arch)]
-    raise UnsupportedError(_unknown_name(name, known))
-
-
-def _completed(config: KernelConfig, op: str, arch: str, dtype: str, layout: str) -> KernelConfig:
-    config = with_defaults(config, op=op, arch=arch, dtype=dtype)
-    if config.op == op and layout:
-        # If no such kernel reads this layout, the planner copies an operand, or says why not.
-        suited = with_defaults(config, layout=layout)
-        config = config if suited.problems() and not config.problems() else suited
-    return _with_widest_isa(config)
-
-
-def _with_widest_isa(config: KernelConfig) -> KernelConfig:
-    from ._generator.cpu import BF16_ISAS, ISAS
-
-    if config.arch == CPU:
-        general = (isa for isa in ISAS if isa not in BF16_ISAS)
-        config = with_defaults(config, isa=next(filter(_runtime.cpu_supports, general)))
-    return config
-
-
-def kernel_of(config: KernelConfig) -> Kernel:
-    from ._generator.instance import recipe_of
-
-    return _kernel_for(recipe_of(config))
-
-
-def _kernel_for(recipe: "Recipe") -> Kernel:
-    known = kernels_of(recipe.arch).get(recipe.name) or _declared.get(recipe.name)
-    return known or _declared.setdefault(recipe.name, wrap(_runtime.new_kernel(recipe.row)))
-
-
-def _unknown_name(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name[:200], known, n=1, cutoff=0)
-    return f"there is no kernel named {name!r}" + "".join(f"; the nearest is {n}" for n in nearest)

@@ -84,10 +84,14 @@ def test_pip_asks_for_ziglang_only_when_it_is_needed(environment, outcome):
 
 
 def test_the_operations_asked_for_are_checked():
-    assert check_ops("") == check_ops("GEMM") == []
-    assert check_ops("gemm;conv, attention") == [
-        "CK_TILE_OPS: this release has no conv or attention kernels"
-    ]
+    everything, warnings = check_ops("")
+    assert {"gemm", "attention", "elementwise", "measure"} <= {*everything} and not warnings
+    assert check_ops("gemm;conv, attention") == (
+        everything,
+        ["CK_TILE_OPS: this release has no conv kernels"],
+    )
+    for asked, left_out in (("GEMM", "attention"), ("attention", "gemm")):
+        assert check_ops(asked) == ([each for each in everything if each != left_out], [])
     with pytest.raises(ck.ConfigError, match="nothing to build"):
         check_ops("conv")
     with pytest.raises(ck.ConfigError, match="the nearest is gemm"):
@@ -109,9 +113,8 @@ def test_kernel_sets_are_found_from_where_the_command_was_typed(tmp_path, monkey
 def test_a_set_that_gives_nothing_is_not_passed_over(tmp_path, capsys):
     def read(entries):
         (tmp_path / "mine.json").write_text(json.dumps({"kernels": entries}))
-        return list(
-            read_recipes([tmp_path / "mine.json"], ["gfx942"], ["portable"], are_users=True)
-        )
+        files, families = [tmp_path / "mine.json"], ["gemm", "elementwise"]
+        return list(read_recipes(files, ["gfx942"], ["portable"], families, are_users=True))
 
     with pytest.raises(ck.ConfigError, match="names no kernels"):
         read([])

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .._devices import devices
+from .._lookup import kernel_named
 from .._problem_text import schedule_spelt
 from .._problems import GemmProblem
-from .._registry import Registry, _named
+from .._registry import Registry
 from .._schedules import schedule_named
 from .kernel_options import config_of, fields_in
 from .output import print_table
@@ -138,7 +139,7 @@ def _choice(text: str, pool: Registry | None) -> "Choice":
         return text
     if "=" in text:
         return config_of(fields_in(text))
-    return pool[text] if pool and text in pool else _named(text, None)
+    return pool[text] if pool and text in pool else kernel_named(text, None)
 
 
 def _chart_module(path: str, is_simulated: bool) -> Any:

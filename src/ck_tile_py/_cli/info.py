@@ -6,7 +6,7 @@ from .._devices import built_targets, devices
 from .._errors import DeviceError
 from .._generator.cpu import ISAS
 from .._generator.targets import CPU, gpu_targets
-from .._registry import kernels_of
+from .._lookup import kernels_of
 
 
 @click.command()

@@ -10,7 +10,7 @@ from .._devices import built_targets, devices
 from .._generator.config import given_fields
 from .._generator.targets import CPU, canonical_arch, gpu_targets
 from .._kernel import Kernel
-from .._registry import _completed, _named, kernel_of
+from .._lookup import completed, kernel_named, kernel_of
 from .kernel_options import config_of, config_options, fields_in
 from .output import print_table
 
@@ -101,9 +101,9 @@ def _kernel(name: str | None, flags: dict[str, Any]) -> Kernel:
     if is_name == bool(given_fields(config)):
         raise click.UsageError("give a kernel's name, or else fields such as --arch and --tile")
     if name and is_name:
-        return _named(name, None)
+        return kernel_named(name, None)
     arch = canonical_arch(config.arch or _usual_arch(config.isa))
-    return kernel_of(_completed(replace(config, arch=arch), "gemm", arch, "fp16", ""))
+    return kernel_of(completed(replace(config, arch=arch), "gemm", arch, "fp16", ""))
 
 
 def _usual_arch(isa: str | None) -> str:

@@ -3,7 +3,8 @@ import click
 from .._devices import built_targets
 from .._generator.config import OPS, dtype_spelt
 from .._generator.targets import CPU, canonical_arch
-from .._registry import Registry, kernels_of, registry
+from .._lookup import kernels_of
+from .._registry import Registry, registry
 from .output import print_table
 
 

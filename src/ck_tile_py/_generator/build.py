@@ -25,13 +25,14 @@ def _plan(options: argparse.Namespace) -> None:
     from .recipe import GpuRecipe
     from .tables import kernel_table, target_table
 
-    for warning in check_ops(options.ops):
+    families, warnings = check_ops(options.ops)
+    for warning in warnings:
         print(warning, file=sys.stderr)
     users_files = find_sets(options.kernel_sets, options.source_dir)
     folder: Path = options.output
     folder.mkdir(parents=True, exist_ok=True)
     built = []
-    variables = {}
+    variables = {"CKT_FAMILIES": ";".join(families)}
     for arch in build_targets(options.targets):
         target = gpu_targets()[arch]
         try:
@@ -51,11 +52,11 @@ def _plan(options: argparse.Namespace) -> None:
     variables["CKT_BUILT_TARGETS"] = ";".join(built)
     isas = options.isas.split(",")
     our_files = sorted(set(INSTANCES_DIR.glob("*.json")) - {INSTANCES_DIR / "targets.json"})
-    ours = read_recipes(our_files, built, isas, are_users=False)
-    users = read_recipes(users_files, built, isas, are_users=True)
+    ours = read_recipes(our_files, built, isas, families, are_users=False)
+    users = read_recipes(users_files, built, isas, families, are_users=True)
     variables["CKT_KERNEL_SET_FILES"] = ";".join(map(str, users_files))
     variables |= {f"CKT_FLAGS_{name}": "--may-spill" for name in users if name not in ours}
-    for family in dict.fromkeys(FAMILY_OF_OP.values()):
+    for family in families:
         recipes = [r for r in (ours | users).values() if FAMILY_OF_OP[r.op] == family]
         _write_if_changed(
             folder / f"{family}_table.cpp", kernel_table(family, recipes, built, folder)

@@ -8,29 +8,36 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .errors import ConfigError, nearest, shown
+from .instance import FAMILY_OF_OP
 from .json_text import read_json
 from .kernel_sets import read_set
 from .recipe import Recipe
 from .targets import CPU
 
-_FAMILIES = ("gemm", "conv", "attention")
-_RELEASED_FAMILIES = ("gemm",)
+_NAMES = ("gemm", "conv", "attention")
+# Any other family is small, or serves these, and is always built.
+_OPTIONAL_FAMILIES = ("gemm", "attention")
 
 
-def check_ops(text: str) -> list[str]:
-    """Checks CK_TILE_OPS, and returns the warnings. With one family, there is none to leave out."""
-    names = [word for word in re.split(r"[;,\s]+", text.lower()) if word]
+def check_ops(text: str) -> tuple[list[str], list[str]]:
+    """The families that a CK_TILE_OPS value builds, and the warnings."""
+    names = [word for word in re.split(r"[;,\s]+", text.lower()) if word] or _OPTIONAL_FAMILIES
     for name in names:
-        if name not in _FAMILIES:
+        if name not in _NAMES:
             raise ConfigError(
                 f"CK_TILE_OPS: unknown operation {shown(name)}; the nearest is "
-                f"{nearest(name, _FAMILIES)}. It takes {', '.join(_FAMILIES)}."
+                f"{nearest(name, _NAMES)}. It takes {', '.join(_NAMES)}."
             )
-    absent = " or ".join(dict.fromkeys(name for name in names if name not in _RELEASED_FAMILIES))
+    absent = " or ".join(dict.fromkeys(name for name in names if name not in _OPTIONAL_FAMILIES))
     message = f"CK_TILE_OPS: this release has no {absent} kernels"
-    if names and not set(names) & set(_RELEASED_FAMILIES):
-        raise ConfigError(f"{message}, so there would be nothing to build. Add gemm, or unset it.")
-    return [message] if absent else []
+    if not set(names) & set(_OPTIONAL_FAMILIES):
+        raise ConfigError(
+            f"{message}, so there would be nothing to build. "
+            f"Add {' or '.join(_OPTIONAL_FAMILIES)}, or unset it."
+        )
+    families = dict.fromkeys(FAMILY_OF_OP.values())
+    built = [family for family in families if family in names or family not in _OPTIONAL_FAMILIES]
+    return built, [message] if absent else []
 
 
 def find_sets(text: str, source_dir: Path) -> list[Path]:
@@ -54,7 +61,12 @@ def find_sets(text: str, source_dir: Path) -> list[Path]:
 
 
 def read_recipes(
-    files: Sequence[Path], built: Sequence[str], isas: Sequence[str], *, are_users: bool
+    files: Sequence[Path],
+    built: Sequence[str],
+    isas: Sequence[str],
+    families: Sequence[str],
+    *,
+    are_users: bool,
 ) -> dict[str, Recipe]:
     """The kernels of these sets for every target. The counts go to stdout, warnings to stderr."""
     recipes: dict[str, Recipe] = {}
@@ -65,16 +77,20 @@ def read_recipes(
             raise ConfigError(f"{file}: {error.strerror}") from None
         if not found.kernels:
             raise ConfigError(f"{file}: it names no kernels")
+        left_out = {FAMILY_OF_OP[recipe.op] for recipe, _ in found.kernels.values()} - {*families}
         usable = {
             name: recipe
             for name, (recipe, _) in found.kernels.items()
-            if recipe.arch != CPU or vars(recipe)["isa"] in isas
+            if FAMILY_OF_OP[recipe.op] not in left_out
+            and (recipe.arch != CPU or vars(recipe)["isa"] in isas)
         }
         recipes |= usable
         here = sum(recipe.arch in (CPU, *built) for recipe in usable.values())
         summary = f"{len(usable)} kernels, {here} of them for the targets built"
         print(f"Kernel set {file.name}: {summary}; {found.pruned or '0 pruned'}")
-        if are_users and not here:
+        if are_users and left_out:
+            found.notes.append(f"{file}: CK_TILE_OPS leaves out its {min(left_out)} kernels")
+        elif are_users and not here:
             found.notes.append(f"{file}: none of its kernels is for a target of this build")
         if any(priority for _, priority in found.kernels.values()):
             found.notes.append(f"{file}: its priorities are dropped; built-in kernels all have 0")

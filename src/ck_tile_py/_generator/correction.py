@@ -8,6 +8,8 @@ from typing import Any
 
 from .autofill import OPERAND_FIELDS, autofill, distance
 from .config import (
+    ATTENTION_NEEDS,
+    ATTENTION_OPS,
     FIELDS,
     Correction,
     KernelConfig,
@@ -16,6 +18,7 @@ from .config import (
     field_type,
     given_fields,
 )
+from .covering import covering
 from .errors import ConfigError
 from .instance import config_of, examine, first_match
 from .kinds import (
@@ -48,6 +51,9 @@ def resolve(config: KernelConfig) -> tuple[KernelConfig, list[Correction]]:
     given, problems = settled(mended)
     if not problems and not examine(mended)[0]:
         problems = examine(mended)[1]
+        if given["op"] in ATTENTION_OPS:
+            mended |= _raised_needs(mended)
+            given, _ = settled(mended)
         blamed = [name for problem in problems for name in problem.fields]
         options = [each for kind in kinds_of(given) for each in _options(kind, given, blamed)]
         if options:
@@ -68,6 +74,12 @@ def resolve(config: KernelConfig) -> tuple[KernelConfig, list[Correction]]:
             reason = reasons.get(name) or next(direct, None) or [*problems, *kept][0].text
             corrections.append(Correction(name, old, new, reason))
     return resolved, corrections
+
+
+def _raised_needs(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """A head size only moves up, so that the kernel still takes the heads that it was for."""
+    needs = {name: value for name, value in stated.items() if name in ATTENTION_NEEDS}
+    return covering({name: stated[name] for name in stated.keys() - needs.keys()}, needs)
 
 
 def _changed(given: Mapping[str, Any], changes: Changes) -> dict[str, Any]:

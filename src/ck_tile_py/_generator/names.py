@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
-from .config import ELEMENT_BYTES, SHAPES
+from .attention import NAMED_FLAGS, NAMED_SIZES
+from .config import ATTENTION_OPS, ELEMENT_BYTES, SHAPES
 from .instance import examine
-from .kinds import identity_choices
+from .kinds import fields_of, identity_choices, kinds_of, settled
 from .recipe import Recipe
 from .vocabulary import words_of
 
@@ -35,5 +36,18 @@ def recipe_named(name: str) -> Recipe | None:
             stated |= zip(next(shapes, ()), map(int, part.split("x")), strict=False)
         elif blocks := re.fullmatch("cluster([0-9]+)", part):
             stated["cluster_m"] = int(blocks[1])
+    if stated.get("op") in ATTENTION_OPS:
+        stated |= _attention_fields(stated, parts)
     recipe, _ = examine(stated)
     return recipe if recipe and recipe.name == name else None
+
+
+def _attention_fields(stated: dict[str, Any], parts: list[str]) -> dict[str, Any]:
+    given, problems = settled(stated)
+    own = frozenset() if problems else fields_of(kinds_of(given)[0])
+    found: dict[str, Any] = {name: word in parts for name, word in NAMED_FLAGS.items()}
+    for part in parts:
+        if sizes := re.fullmatch(f"({'|'.join(NAMED_SIZES)})([0-9]+(x[0-9]+)*)", part):
+            names = (name for name in NAMED_SIZES[sizes[1]] if name in own)
+            found |= zip(names, map(int, sizes[2].split("x")), strict=False)
+    return found
