@@ -215,7 +215,7 @@ def test_a_sweep_is_pruned_and_counted():
         ("set_v2", "kernels.0.op", "conv", "no kernels for 'conv'"),
         ("set_v2", "kernels.0", 7, "kernels[0]: it is 7, but must be an object"),
         ("set_v2", "kernels", {}, "kernels: it is an object, but must be a list"),
-        ("set_v2", "format_version", 3, "it is 3, which is newer than the 2"),
+        ("set_v2", "format_version", 4, "it is 4, which is newer than the 3"),
         ("ck_import", "tile_confg", {}, "the nearest is tile_config"),
         ("ck_import", "tile_config.tile_n", {"value": [64]}, "tile_config.tile_n: unknown key"),
         ("ck_import", "trait_config.pad_m.values", ["maybe"], "pad_m.values[0]: it is 'maybe'"),
@@ -227,7 +227,6 @@ def test_a_sweep_is_pruned_and_counted():
         ("ck_import", "datatype", {"input": "fp16"}, "CK's convolution form"),
         ("ck_codegen", "multi_abd_config", {"num_a_tensors": 2}, "several A tensors"),
         ("ck_codegen", "multi_d_config.elementwise_ops", ["Gelu2"], "the nearest is Gelu"),
-        ("ck_codegen", "signature", {"family": "fwd", "hdim_q": 64}, "CK's FMHA form"),
         ("ck_full_export", "kernels.0.signature.structured_sparsity", True, "structured sparsity"),
         ("ck_full_export", "kernels.0.signature.ndim_spatial", 2, "no kernels for convolution"),
         ("ck_full_export", "kernels.0.signature.layout_b", "packed_external", "packed_external"),
@@ -354,7 +353,7 @@ def test_ck_s_settings_may_be_lists_or_empty():
 
 
 def test_a_file_of_only_the_planners_helpers_is_refused():
-    with pytest.raises(ck.ConfigError, match="no kernel whose op is gemm or add"):
+    with pytest.raises(ck.ConfigError, match="no kernel whose op is one of gemm, add"):
         read([{"op": "repack", "arch": "gfx942"}])
 
 

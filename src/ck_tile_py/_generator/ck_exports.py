@@ -3,7 +3,7 @@
 import re
 
 from . import ck_words
-from .config import FIELDS, LIBRARY_NAMES, SHAPES
+from .config import ATTENTION_NEEDS, FIELDS, LIBRARY_NAMES, SHAPES
 from .json_text import Node
 from .sweep import Fields, Sweep
 from .vocabulary import lacking, read_dtype, read_shape, read_target, read_value
@@ -12,7 +12,7 @@ PRIORITY_LIMIT = 1 << 63
 SHAPE_KEYS = {"tile_shape": "tile", "wave_shape": "waves", "warp_tile_shape": "warp_tile"}
 ORDERS = {"row_major": "r", "col_major": "c"}
 # Our fields that CK lacks go in these two objects, under their own names.
-OUR_SIGNATURE = ("op", "block_scales", "tf32")
+OUR_SIGNATURE = ("op", "block_scales", "tf32", *ATTENTION_NEEDS)
 _CK_FIELDS = {"arch", "dtype", "dtype_b", "layout", *ck_words.TRAITS}.union(*SHAPES.values())
 OUR_ALGORITHM = tuple(name for name in FIELDS if name not in {*_CK_FIELDS, *OUR_SIGNATURE})
 

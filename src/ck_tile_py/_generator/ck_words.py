@@ -35,7 +35,6 @@ _ELEMENTWISE_OPS = (
 _VARIANTS = ("standard", "preshuffle", "multi_d", "grouped", "batched", "stream_k", "streamk")
 _CONV_VARIANTS = ("forward", "fwd", "bwd_data", "bwdd", "bwd_weight", "bwdw")
 _CONV_KEYS = {"ndim", "ndim_spatial", "vector_config", "occupancy_config", "vector_sizes"}
-_FMHA_KEYS = {"family", "hdim_q", "hdim_v", "vlayout"}
 
 
 def _count(node: Node) -> int:
@@ -92,14 +91,12 @@ def _differs(node: Node, usual: int) -> bool:
     return any(read(option) != usual for option in read_options(node))
 
 
-def refuse_other_families(node: Node) -> None:
-    """Recognises a convolution or attention file, or one kernel of it."""
+def refuse_convolution(node: Node) -> None:
+    """Recognises a convolution file, or one kernel of it."""
     parts = [node, *(node.peek(key) for key in ("signature", "algorithm", "trait_config"))]
     keys = set().union(*(part.keys for part in parts))
     name = _word_at(node, "name")
     variants = {_word_at(part, "variant").removeprefix("2d_") for part in parts}
-    if keys & _FMHA_KEYS or name.startswith("fmha_"):
-        raise lacking(node, "attention, and this is CK's FMHA form")
     is_conv = keys & _CONV_KEYS or variants & set(_CONV_VARIANTS)
     is_conv = is_conv or node.peek("datatype").keys & {"input", "weight"}
     if is_conv or re.match("(grouped_)?conv_", name) or "hw" in _word_at(node, "layout"):

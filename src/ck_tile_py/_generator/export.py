@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from .ck_exports import ORDERS, OUR_ALGORITHM, OUR_SIGNATURE, SHAPE_KEYS
-from .config import BYTE_FLOATS, SHAPES, KernelConfig, given_fields
+from .config import ATTENTION_OPS, BYTE_FLOATS, SHAPES, KernelConfig, given_fields
 from .errors import ConfigError
 from .instance import recipe_of
 from .json_text import MAX_BYTES
 from .kernel_sets import FORMAT_VERSION
 
 _CK_EXPORT_VERSION = "1.0.0"
+# A file has the oldest version that can hold it, so that older releases read what they can.
+_VERSION_WITHOUT_ATTENTION = 2
 
 
 def export_json(name: str, timestamp: str, kernels: Sequence[tuple[KernelConfig, int]]) -> str:
@@ -23,8 +25,9 @@ def export_json(name: str, timestamp: str, kernels: Sequence[tuple[KernelConfig,
         parts = (entry.get(section, entry) for entry in entries)
         return dict(sorted(Counter("_".join(part[key] for key in keys) for part in parts).items()))
 
+    has_attention = any(config.op in ATTENTION_OPS for config, _ in kernels)
     document = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if has_attention else _VERSION_WITHOUT_ATTENTION,
         "metadata": {
             "timestamp": timestamp,
             "registry_name": name,
@@ -54,14 +57,15 @@ def _entry(config: KernelConfig, priority: int) -> dict[str, Any]:
     dtype, layout = fields["dtype"], fields.get("layout", "none")
     words = {letter: word for word, letter in ORDERS.items()}
     orders = [layout] * 3 if layout in ("any", "none") else [words[letter] for letter in layout]
-    result = "int32" if dtype == "int8" else "fp16" if dtype in BYTE_FLOATS else dtype
+    widened = "bf16" if recipe.op in ATTENTION_OPS else "fp16"
+    result = "int32" if dtype == "int8" else widened if dtype in BYTE_FLOATS else dtype
     shapes = {
         key: {name[-1]: fields.get(name, 0) for name in SHAPES[shape]}
         for key, shape in SHAPE_KEYS.items()
     }
     return {
         "name": recipe.name,
-        "identifier": recipe.name.removeprefix(f"{recipe.op}_"),
+        "identifier": recipe.name.partition("_")[2],
         "gfx_arch": recipe.arch,
         "priority": priority,
         "signature": {

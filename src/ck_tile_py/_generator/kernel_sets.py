@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import ck_exports, ck_sweeps, ck_words
+from . import ck_exports, ck_fmha, ck_sweeps, ck_words
 from .config import KernelConfig, given_fields
 from .correction import resolve
 from .entries import ENTRY_KEYS, check_entries, read_entry
@@ -12,8 +12,8 @@ from .json_text import Node, uncollected
 from .recipe import Recipe
 from .sweep import Fields, Pruned, Sweep, check_size, valid_recipes
 
-# Version 1 has sets only; 2 adds exports, wildcards, ranges and priorities.
-FORMAT_VERSION = 2
+# Version 1 has sets only; 2 adds exports, wildcards, ranges and priorities; 3 adds attention.
+FORMAT_VERSION = 3
 
 _LIST_KEYS = (
     *("format_version", "name", "kernels", "metadata", "statistics"),
@@ -61,24 +61,25 @@ def read_set(
     An entry that names no target is for `targets`, or else for all; or, in one of CK's forms, for
     `ck_targets`, or else CK's default.
     """
-    found, sweeps = _read_document(parse, targets, [*(ck_targets or (ck_words.DEFAULT_TARGET,))])
+    found, sweeps = _read_document(parse, targets, ck_targets)
     check_size(sweeps, found.source)
     for sweep in sweeps:
         # CK's files give one config for several targets; in ours, each target takes what it can.
         single = len(sweep.axes[0]) if sweep.preferred else 1
-        if corrects and sweep.size == single and not sweep.wildcards:
+        if sweep.is_always_corrected or (corrects and sweep.size == single and not sweep.wildcards):
             for stated in sweep.patterns:
                 recipe = sweep.examine(stated)[0] or _corrected(sweep, stated, found.notes)
                 found.add(recipe, sweep.priority)
         else:
             _add_valid(sweep, found)
-    if sweeps and not found.kernels:
-        raise ConfigError(f"{found.notes[-1]}. The file gives no kernel: {found.pruned}")
+    if found.notes and not found.kernels:
+        counts = f": {found.pruned}" if found.pruned else ""
+        raise ConfigError(f"{found.notes[-1]}. The file gives no kernel{counts}")
     return found
 
 
 def _read_document(
-    parse: Callable[[], Node], targets: Sequence[str], ck_targets: list[str]
+    parse: Callable[[], Node], targets: Sequence[str], ck_targets: Sequence[str]
 ) -> tuple[KernelSet, list[Sweep]]:
     """The document is freed before the collector could walk it, which takes longer than parsing."""
     with uncollected():
@@ -116,24 +117,27 @@ def _corrected(sweep: Sweep, stated: Fields, notes: list[str]) -> Recipe:
 
 
 def _read_sweeps(
-    root: Node, found: KernelSet, targets: Sequence[str], ck_targets: list[str]
+    root: Node, found: KernelSet, targets: Sequence[str], ck_targets: Sequence[str]
 ) -> list[Sweep]:
+    gemm_targets = [*(ck_targets or (ck_words.DEFAULT_TARGET,))]
     if root.is_list:
         entries = root
     elif not root.is_object:
         raise root.wrong("an object, or a list of configs")
+    elif ck_fmha.is_fmha(root):
+        return ck_fmha.read_fmha(root, ck_targets, found.notes)
     elif root.keys & _MARKS_OF_AN_ENTRY and not root.keys & {*_LIST_KEYS, *_MARKS_OF_A_SWEEP}:
-        ck_words.refuse_other_families(root)
+        ck_words.refuse_convolution(root)
         return [read_entry(root, targets)]
     else:
         _check_version(root)
         if "kernels" not in root.keys:
-            ck_words.refuse_other_families(root)
+            ck_words.refuse_convolution(root)
             if not root.members((*ck_sweeps.KEYS, *_LIST_KEYS)).keys() - set(_LIST_KEYS):
                 raise root.error("it names no kernels")
             name = root.peek("kernel_set_name")
             found.name = None if name.value is None else name.text()
-            return ck_sweeps.read_ck_sweep(root, ck_targets, found.notes)
+            return ck_sweeps.read_ck_sweep(root, gemm_targets, found.notes)
         entries = _read_header(root, found)
 
     is_summary = "registry" in root.keys
@@ -141,9 +145,11 @@ def _read_sweeps(
         check_entries(entries, targets)
     sweeps = []
     for entry in entries.items():
-        if is_summary or entry.keys & ck_exports.MARKS:
-            ck_words.refuse_other_families(entry)
-            sweeps.append(ck_exports.read_exported(entry, ck_targets, found.notes))
+        if ck_fmha.is_fmha(entry):
+            sweeps += ck_fmha.read_fmha(entry, ck_targets, found.notes)
+        elif is_summary or entry.keys & ck_exports.MARKS:
+            ck_words.refuse_convolution(entry)
+            sweeps.append(ck_exports.read_exported(entry, gemm_targets, found.notes))
         else:
             sweeps.append(read_entry(entry, targets))
     return sweeps

@@ -44,6 +44,8 @@ class Sweep:
     priority: int = 0
     preferred: Mapping[str, Value] = field(default_factory=dict)
     """Another program's defaults, which come before autofill where they are valid."""
+    is_always_corrected: bool = False
+    """It was written for kernels so unlike ours that to prune would leave nothing."""
 
     @property
     def patterns(self) -> Iterator[Fields]:
