@@ -12,12 +12,22 @@ inline constexpr int kMaxThreads = 1024;
 // A NaN in fp32, fp16 and bf16 alike.
 inline constexpr int kPoisonByte = 0xff;
 
-enum class Call : uint32_t { exit, barrier, lds_load, lds_store, lds_store_async, wait, multiply };
+enum class Call : uint32_t {
+  exit,
+  barrier,
+  lds_load,
+  lds_store,
+  lds_store_async,
+  wait,
+  multiply,
+  lane_xor,
+  any_lane
+};
 
 // One lane's share of a wave-wide call. The pointers lead into that lane's stack.
 struct Request {
   Call call = Call::exit;
-  uint32_t variant = 0;  // The width, the wait's count or the opcode: the same in all lanes.
+  uint32_t variant = 0;  // The width, count, opcode or mask: the same in all lanes.
   uint32_t offset = 0;
   void* value = nullptr;
   const void* a = nullptr;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 #include <exception>
+#include <utility>
 
 #include "buffer_log.hpp"
 #include "ckt/host/errors.hpp"
@@ -30,9 +31,28 @@ std::string describe(const Request& request) {
       return "an asynchronous load";
     case Call::wait:
       return join("a wait that leaves ", request.variant, " loads");
+    case Call::lane_xor:
+      return join("an exchange with the lane ", request.variant, " away");
+    case Call::any_lane:
+      return "a vote";
     default:
       return "a matrix instruction";
   }
+}
+
+uint32_t& word_of(const Request& request) { return *static_cast<uint32_t*>(request.value); }
+
+void exchange(WaveRequests requests) {
+  for (size_t lane = 0; lane < requests.size(); ++lane) {
+    const size_t partner = lane ^ requests[lane].variant;
+    if (lane < partner) std::swap(word_of(requests[lane]), word_of(requests[partner]));
+  }
+}
+
+void vote(WaveRequests requests) {
+  uint32_t any = 0;
+  for (const Request& request : requests) any |= word_of(request);
+  for (const Request& request : requests) word_of(request) = any;
 }
 
 class Workgroup {
@@ -141,6 +161,12 @@ Call Workgroup::run_wave() {
         multiply(entry_.family, requests_);
         ++counts_.matrix_instructions;
         break;
+      case Call::lane_xor:
+        exchange(requests_);
+        break;
+      case Call::any_lane:
+        vote(requests_);
+        break;
     }
   }
 }
@@ -229,6 +255,9 @@ constinit const Engine kEngine = {
     .wait_for_async_loads = [](uint32_t pending) noexcept { running->park({Call::wait, pending}); },
     .multiply = [](uint32_t opcode, const void* a, const void* b,
                    void* sums) noexcept { running->park({Call::multiply, opcode, 0, sums, a, b}); },
+    .lane_xor = [](uint32_t mask,
+                   uint32_t* word) noexcept { running->park({Call::lane_xor, mask, 0, word}); },
+    .any_lane = [](uint32_t* word) noexcept { running->park({Call::any_lane, 0, 0, word}); },
 };
 
 void run_workgroups(const std::string& kernel_name, const KernelEntry& entry, const Launch& launch,

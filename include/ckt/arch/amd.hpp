@@ -54,6 +54,37 @@ CKT_DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index
 // For a value that all lanes share, where the compiler might not see it. Here it does.
 CKT_DEVICE int uniform(int value) { return value; }
 
+// The word of the lane whose index is this one's XOR kMask. All lanes of the wave make the call.
+template <int kMask>
+CKT_DEVICE uint32_t lane_xor(uint32_t word) {
+  static_assert(kMask > 0 && kMask < kWaveSize);
+#ifdef CKT_CDNA
+  if constexpr (kMask < 32) {
+    return __builtin_amdgcn_ds_swizzle(word, kMask << 10 | 0x1f);
+  } else {
+    return __builtin_amdgcn_ds_bpermute((thread_index() % kWaveSize ^ kMask) * 4, word);
+  }
+#else
+  if constexpr (kMask < 16) {
+    constexpr int kRowXor = 0x160;
+    return __builtin_amdgcn_update_dpp(0u, word, kRowXor | kMask, 0xf, 0xf, true);
+  } else {
+    constexpr uint32_t kFlips = kMask % 16 * 0x11111111u;
+    return __builtin_amdgcn_permlanex16(word, word, 0x76543210u ^ kFlips, 0xfedcba98u ^ kFlips,
+                                        false, true);
+  }
+#endif
+}
+
+// Whether it holds in any lane. All lanes of the wave make the call.
+CKT_DEVICE bool any_lane(bool condition) {
+#ifdef CKT_CDNA
+  return __builtin_amdgcn_ballot_w64(condition) != 0;
+#else
+  return __builtin_amdgcn_ballot_w32(condition) != 0;
+#endif
+}
+
 // Orders LDS accesses only, so that global loads stay in flight across it.
 CKT_DEVICE void block_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
@@ -226,6 +257,39 @@ CKT_DEVICE T from_float(float value) {
   } else {
     return value;
   }
+}
+
+}  // namespace ckt::arch
+
+#include "ckt/arch/by_hand.hpp"
+
+namespace ckt::arch {
+
+// Both rounded to a 16-bit T, with `first` in the low half. Unless kKeepsNan, a NaN may come out as
+// any number, which halves the work where bf16 is rounded by hand.
+template <class T, bool kKeepsNan = true>
+CKT_DEVICE uint32_t round_pair(float first, float second) {
+  const Vector<float, 2> pair = {first, second};
+  if constexpr (kSameType<T, Half>) {
+    return bit_cast<uint32_t>(__builtin_convertvector(pair, Vector<_Float16, 2>));
+  } else {
+#ifdef CKT_FAMILY_CDNA4
+    return bit_cast<uint32_t>(__builtin_convertvector(pair, Vector<__bf16, 2>));
+#else
+    return round_pair_to_bfloat16<kKeepsNan>(first, second);
+#endif
+  }
+}
+
+// The four OCP fp8 values of a word.
+CKT_DEVICE Array<float, 4> widen_fp8(uint32_t word) {
+#if defined(CKT_FAMILY_CDNA4) || defined(CKT_FAMILY_RDNA4)
+  const auto low = __builtin_amdgcn_cvt_pk_f32_fp8(word, false);
+  const auto high = __builtin_amdgcn_cvt_pk_f32_fp8(word, true);
+  return {low[0], low[1], high[0], high[1]};
+#else
+  return widen_fp8_through_half(word);
+#endif
 }
 
 }  // namespace ckt::arch

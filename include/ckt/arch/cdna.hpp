@@ -6,7 +6,7 @@
 //     b_row(lane, i < kRowsB) of B. Lanes of one k_group(lane) hold the same part of the depth, and
 //     the groups all of it. Which part is the caller's choice, so long as A and B agree.
 //   - Its value e < kValues is at (a_row(lane, held_row(e)), column(lane, e)), in runs of kRun
-//     columns.
+//     columns. Lanes whose indices differ only in kRowLaneBits hold the same rows.
 #pragma once
 
 #include "ckt/arch/parts.hpp"
@@ -21,6 +21,7 @@ struct MatrixUnit {
   static constexpr int kRowsB = 1;
   static constexpr int kValues = S * S / kWaveSize;
   static constexpr int kRun = 4;
+  static constexpr int kRowLaneBits = kWaveSize - S;
 #if defined(CKT_FAMILY_CDNA2)
   static constexpr int kInstructionBytes = sizeof(A) == 2 ? 8 : 4;
 #elif defined(CKT_FAMILY_CDNA3)

@@ -12,6 +12,7 @@ struct FmaUnit {
   static constexpr int kRowsB = 4;
   static constexpr int kValues = kRowsA * kRowsB;
   static constexpr int kRun = kRowsB;
+  static constexpr int kRowLaneBits = 5;
   static constexpr int kInstructions = 0;
 
   // Each four lanes form a square: NVIDIA serves a read twice as fast when near lanes share it.

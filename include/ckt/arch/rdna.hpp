@@ -12,6 +12,7 @@ struct MatrixUnit {
   static constexpr int kRowsA = 1;
   static constexpr int kRowsB = 1;
   static constexpr int kValues = 8;
+  static constexpr int kRowLaneBits = 16;
   static constexpr int kInstructions = K / 16;
 
   CKT_DEVICE static int a_row(int lane, int) { return lane % 16; }

@@ -3,6 +3,8 @@
 
 #include "ckt/arch/host.hpp"
 #include "ckt/arch/sim_engine.hpp"
+// After the instructions that it builds on.
+#include "ckt/arch/by_hand.hpp"
 
 #define CKT_DEFINE_KERNEL(name, Kernel, threads, lds_bytes, blocks_per_cu)             \
   extern "C" __attribute__((visibility("default"))) const ckt::sim::KernelEntry name = \
@@ -48,6 +50,19 @@ CKT_DEVICE int thread_index() { return sim::engine->thread_index(); }
 CKT_DEVICE uint32_t block_index() { return sim::engine->block_index(); }
 CKT_DEVICE int wave_index() { return thread_index() / kWaveSize; }
 CKT_DEVICE int uniform(int value) { return value; }
+
+template <int kMask>
+CKT_DEVICE uint32_t lane_xor(uint32_t word) {
+  static_assert(kMask > 0 && kMask < kWaveSize);
+  sim::engine->lane_xor(kMask, &word);
+  return word;
+}
+
+CKT_DEVICE bool any_lane(bool condition) {
+  uint32_t word = condition;
+  sim::engine->any_lane(&word);
+  return word;
+}
 
 CKT_DEVICE void block_barrier() { sim::engine->barrier(); }
 
@@ -153,6 +168,19 @@ CKT_DEVICE void wait_for_async_loads() {
 #endif
 
 CKT_DEVICE void barrier_past_async_loads() { block_barrier(); }
+
+// Conversions
+
+template <class T, bool kKeepsNan = true>
+CKT_DEVICE uint32_t round_pair(float first, float second) {
+  if constexpr (kSameType<T, Half>) {
+    return pair_halves(round_to_half(first).bits, round_to_half(second).bits, false);
+  } else {
+    return round_pair_to_bfloat16<kKeepsNan>(first, second);
+  }
+}
+
+CKT_DEVICE Array<float, 4> widen_fp8(uint32_t word) { return widen_fp8_through_half(word); }
 
 // Matrix instructions
 

@@ -7,7 +7,7 @@
 namespace ckt::sim {
 
 // Raise this with any change below, so that a stale library is refused.
-inline constexpr uint32_t kEngineVersion = 2;
+inline constexpr uint32_t kEngineVersion = 3;
 
 enum class Family : uint32_t { cdna2, cdna3, cdna4, rdna3, rdna4 };
 
@@ -62,6 +62,8 @@ struct Engine {
   void (*lds_store_async)(uint32_t wave_offset, void* value) noexcept;
   void (*wait_for_async_loads)(uint32_t pending) noexcept;
   void (*multiply)(uint32_t opcode, const void* a, const void* b, void* sums) noexcept;
+  void (*lane_xor)(uint32_t mask, uint32_t* word) noexcept;
+  void (*any_lane)(uint32_t* word) noexcept;
 };
 
 // What a kernel's library exports under the kernel's name.

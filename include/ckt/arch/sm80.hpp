@@ -28,6 +28,11 @@ CKT_DEVICE uint32_t block_index() { return blockIdx.x; }
 // The shuffle tells the compiler that the value is uniform.
 CKT_DEVICE int uniform(int value) { return __shfl_sync(0xffffffffu, value, 0); }
 CKT_DEVICE int wave_index() { return uniform(threadIdx.x / kWaveSize); }
+template <int kMask>
+CKT_DEVICE uint32_t lane_xor(uint32_t word) {
+  return __shfl_xor_sync(0xffffffffu, word, kMask);
+}
+CKT_DEVICE bool any_lane(bool condition) { return __any_sync(0xffffffffu, condition); }
 CKT_DEVICE void block_barrier() { __syncthreads(); }
 
 // ptxas takes no scheduling hints.
@@ -175,6 +180,40 @@ CKT_DEVICE T from_float(float value) {
   return result;
 }
 
+}  // namespace ckt::arch
+
+#include "ckt/arch/by_hand.hpp"
+
+namespace ckt::arch {
+
+template <class T, bool kKeepsNan = true>
+CKT_DEVICE uint32_t round_pair(float first, float second) {
+  uint32_t pair;
+  if constexpr (kSameType<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  }
+  return pair;
+}
+
+CKT_DEVICE Array<float, 4> widen_fp8(uint32_t word) {
+#ifdef CKT_FAMILY_SM90
+  Array<float, 4> values;
+  CKT_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;"
+        : "=r"(halves)
+        : "h"(static_cast<uint16_t>(word >> i / 2 * 16)));
+    values[i] = to_float(Half{static_cast<uint16_t>(halves >> i % 2 * 16)});
+  }
+  return values;
+#else
+  return widen_fp8_through_half(word);
+#endif
+}
+
 // See cdna.hpp for the members. Two instructions, 32 bytes deep, make a 16 x 16 tile.
 template <class A, class B, int S, int K>
 struct MatrixUnit {
@@ -184,6 +223,7 @@ struct MatrixUnit {
   static constexpr int kRowsB = 2;
   static constexpr int kValues = 8;
   static constexpr int kRun = 2;
+  static constexpr int kRowLaneBits = 3;
   static constexpr int kInstructions = kBytes / 8 * 2;
 
   CKT_DEVICE static int a_row(int lane, int i) { return lane / 4 + 8 * i; }

@@ -42,6 +42,22 @@ struct LinearFill : Deal<kRows * Shape::kRowBytes / kVectorBytes, Shape::kThread
   }
 };
 
+// Transposes vectors of T in registers: word `i` of the line that has element `r` of each.
+template <class T>
+CKT_DEVICE uint32_t word_of_column(const arch::Words<16>* patch, int r, int i) {
+  if constexpr (sizeof(T) == 4) {
+    return patch[i][r];
+  } else if constexpr (sizeof(T) == 2) {
+    return arch::pair_halves(patch[2 * i][r / 2], patch[2 * i + 1][r / 2], r % 2);
+  } else {
+    // Two lines share each pair, so a word takes two instructions.
+    const auto pair = [&](int k) {
+      return arch::interleave_bytes(patch[k][r / 4], patch[k + 1][r / 4], r / 2 % 2);
+    };
+    return arch::pair_halves(pair(4 * i), pair(4 * i + 2), r % 2);
+  }
+}
+
 template <class Shape, int kRows, Contiguous kContiguous>
 class Loader;
 
@@ -157,19 +173,7 @@ class Loader<Shape, kRows, Contiguous::rows> {
   CKT_DEVICE static arch::Words<kStoreBytes> row_of_patch(const arch::Words<16>* patch, int r) {
     arch::Words<kStoreBytes> words;
     CKT_UNROLL
-    for (int i = 0; i < kStoreBytes / 4; ++i) {
-      if constexpr (sizeof(T) == 4) {
-        words[i] = patch[i][r];
-      } else if constexpr (sizeof(T) == 2) {
-        words[i] = arch::pair_halves(patch[2 * i][r / 2], patch[2 * i + 1][r / 2], r % 2);
-      } else {
-        // Two rows share each pair, so a word takes two instructions.
-        const auto pair = [&](int k) {
-          return arch::interleave_bytes(patch[k][r / 4], patch[k + 1][r / 4], r / 2 % 2);
-        };
-        words[i] = arch::pair_halves(pair(4 * i), pair(4 * i + 2), r % 2);
-      }
-    }
+    for (int i = 0; i < kStoreBytes / 4; ++i) words[i] = word_of_column<T>(patch, r, i);
     return words;
   }
 
