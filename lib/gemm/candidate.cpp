@@ -120,11 +120,11 @@ Fit Candidate::fit(const GemmParams& problem, const Request& request) const {
     const bool any_copy = size_of(problem.a.dtype) == 1 || block_scales || is_packed ||
                           needs_shuffled_b || request.is_grouped();
     fit.refusal = fit_operand({style, dtype, order_a == 'r' ? tile_m : tile_k, false, any_copy},
-                              Lines::of_a(problem, order_a), fit.copies_a);
+                              lines_of_a(problem, order_a), fit.copies_a);
     if (fit.refusal != Refusal::none) return fit;
     fit.refusal =
         fit_operand({style, dtype_b, order_b == 'c' ? tile_n : tile_k, needs_shuffled_b, any_copy},
-                    Lines::of_b(problem, order_b), fit.copies_b);
+                    lines_of_b(problem, order_b), fit.copies_b);
     if (fit.refusal != Refusal::none) return fit;
   }
   if (problem.m == 0 || problem.n == 0 || problem.matrices() == 0) return {};

@@ -1,6 +1,5 @@
 #include "cost_model.hpp"
 
-#include "ckt/cpu/support.hpp"
 #include "cpu_planner.hpp"
 #include "tile_costs.hpp"
 
@@ -95,22 +94,6 @@ void estimate_one(const Machine& machine, const Candidate& kernel, const Request
 
 }  // namespace
 
-Machine::Machine(const Target& target, int units) : compute_units(units) {
-  if (target.backend == Backend::cpu) {
-    if (units == 0) compute_units = cpu::thread_count();
-    return;
-  }
-  const Row& row = target.row;
-  if (units == 0) compute_units = row.integer("compute_units");
-  if (row.has("units_per_die")) dies = ceil_div(compute_units, row.integer("units_per_die"));
-  clocks_per_second = row.number("clock_ghz") * 1e9;
-  flops_16_bit = row.number("flops_16_bit");
-  flops_8_bit = row.number("flops_8_bit");
-  flops_fp32 = row.number("flops_fp32");
-  cache_bytes = row.number("cache_bytes");
-  memory_bytes_per_second = row.number("memory_gb_per_second") * 1e9;
-}
-
 Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Request& request) {
   Evaluation evaluation;
   for (const GemmParams& problem : request.problems) {
@@ -119,11 +102,11 @@ Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Reque
     evaluation.copies += fit.copies_a + fit.copies_b;
     if (fit.copies_a) {
       evaluation.seconds +=
-          copy_seconds(machine, Lines::of_a(problem, kernel.order_a), kernel.dtype);
+          copy_seconds(machine, lines_of_a(problem, kernel.order_a), kernel.dtype);
     }
     if (fit.copies_b) {
       evaluation.seconds +=
-          copy_seconds(machine, Lines::of_b(problem, kernel.order_b), kernel.dtype);
+          copy_seconds(machine, lines_of_b(problem, kernel.order_b), kernel.dtype);
     }
   }
   if (kernel.style == Style::cpu) {

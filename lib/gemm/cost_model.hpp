@@ -1,30 +1,15 @@
 // Estimates a kernel's time, well enough to rank kernels and schedules.
 #pragma once
 #include "candidate.hpp"
-#include "ckt/host/target.hpp"
+#include "ckt/host/machine.hpp"
 #include "ckt/map/partition.hpp"
 
 namespace ckt::gemm_detail {
 
-// One part of a target. Rates are per compute unit and clock, unless named otherwise.
-struct Machine {
-  // Zero compute units means the target's usual number. For the CPU they are threads.
-  Machine(const Target& target, int compute_units);
-
-  // The blocks, or clusters, of this kernel that the chip holds at once.
-  uint32_t workers(const Candidate& kernel) const {
-    return larger(compute_units / kernel.cluster_m, 1) * kernel.blocks_per_cu;
-  }
-
-  int compute_units;
-  int dies = 1;
-  double clocks_per_second = 0;
-  double flops_16_bit = 0;
-  double flops_8_bit = 0;
-  double flops_fp32 = 0;
-  double cache_bytes = 0;
-  double memory_bytes_per_second = 0;
-};
+// The blocks, or clusters, of this kernel that the chip holds at once.
+inline uint32_t workers_of(const Machine& machine, const Candidate& kernel) {
+  return larger(machine.compute_units / kernel.cluster_m, 1) * kernel.blocks_per_cu;
+}
 
 // How a kernel would serve a request.
 struct Evaluation {

@@ -1,8 +1,8 @@
 #include "key.hpp"
 
 #include <algorithm>
-#include <charconv>
 
+#include "ckt/host/key_text.hpp"
 #include "ckt/host/strided_array.hpp"
 
 namespace ckt::gemm_detail {
@@ -10,27 +10,6 @@ namespace {
 
 constexpr const char* kActivations[] = {"",        "relu", "gelu",      "gelu_tanh", "silu",
                                         "sigmoid", "tanh", "hardswish", "clamp"};
-
-// `join` takes a microsecond, and every call with a tuning file makes a key.
-class Text {
- public:
-  Text() { text_.reserve(120); }
-
-  template <class... Parts>
-  void add(const Parts&... parts) {
-    (append(parts), ...);
-  }
-  std::string take() { return std::move(text_); }
-
- private:
-  void append(std::string_view part) { text_ += part; }
-  void append(int64_t number) {
-    char digits[24];
-    text_.append(digits, std::to_chars(digits, std::end(digits), number).ptr);
-  }
-
-  std::string text_;
-};
 
 // Null for none, and for one factor for the whole operand, which costs what alpha does.
 const char* kind_of_scale(const MatrixRef& by_block, const MatrixRef& by_line, bool varies,
@@ -53,10 +32,9 @@ std::string key_of(const Request& request) {
     if (group.m > tallest->m) tallest = &group;
   }
   const bool is_preshuffled = p.packing_b != Packing::none;
-  const char layout[] = {
-      Lines::of_a(*tallest, 'r').has_other_order() ? 'c' : 'r',
-      !is_preshuffled && Lines::of_b(*tallest, 'c').has_other_order() ? 'r' : 'c',
-      has_column_major_result(*tallest) ? 'c' : 'r', 0};
+  const char layout[] = {lines_of_a(*tallest, 'r').has_other_order() ? 'c' : 'r',
+                         !is_preshuffled && lines_of_b(*tallest, 'c').has_other_order() ? 'r' : 'c',
+                         has_column_major_result(*tallest) ? 'c' : 'r', 0};
   const char* scale_a = kind_of_scale(p.block_scale_a, epilogue.row_scale,
                                       m > 1 && tallest->epilogue.row_scale.row_stride, "row");
   const char* scale_b = kind_of_scale(p.block_scale_b, epilogue.column_scale,
@@ -66,7 +44,7 @@ std::string key_of(const Request& request) {
                              : size_of(dtype) == 1                        ? DType::fp16
                                                                           : dtype;
 
-  Text key;
+  KeyText key;
   key.add("gemm ", m, "x", n, "x", k, " ", name_of(dtype), " ", layout);
   // A preshuffled b may have been widened, and then its own type is no longer known.
   if (p.b.dtype != dtype && is_byte_float(p.b.dtype)) key.add(" dtype_b=", name_of(p.b.dtype));

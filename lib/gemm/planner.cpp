@@ -8,7 +8,6 @@
 #include "ckt/host/grids.hpp"
 #include "ckt/host/scoped.hpp"
 #include "cpu_planner.hpp"
-#include "helpers.hpp"
 #include "tensor_maps.hpp"
 
 namespace ckt::gemm_detail {
@@ -45,7 +44,7 @@ class Planner {
         schedule_(schedule),
         request_(request),
         stream_(stream),
-        helpers_(device, stream) {}
+        copier_(device, stream) {}
 
   void run_one(const GemmParams& given) {
     const int64_t tiles_per_matrix = kernel_.tile_rows(given) * kernel_.tile_columns(given);
@@ -84,7 +83,7 @@ class Planner {
     }
     const size_t bytes = list.size() * sizeof(map::ListedProblem);
     void* table = allocate(bytes);
-    helpers_.upload(table, list.data(), bytes);
+    copier_.upload(table, list.data(), bytes);
     map::TmaGemmPlan params{{}, a_bytes_per_stage(tallest), 0, {}, plan_of(list.front().problem)};
     params.plan.groups = {.count = static_cast<uint32_t>(list.size()),
                           .list = static_cast<const map::ListedProblem*>(table)};
@@ -112,7 +111,7 @@ class Planner {
     if (copies) {
       Lines copy = copy_layout(lines, dtype, shuffled);
       copy.data = matrix.data = allocate(bytes_of_copy(copy));
-      helpers_.copy_lines(lines, copy);
+      copier_.copy_lines(lines, copy);
       lines = copy;
       matrix.dtype = dtype;
       matrix.row_stride = order == 'r' ? copy.pitch : 1;
@@ -127,14 +126,14 @@ class Planner {
   // Copies the operands that need it, and describes the problem as the kernel then finds it.
   map::ListedProblem place(GemmParams problem, int64_t tallest) {
     const Fit fit = kernel_.fit(problem, request_);
-    const Lines a = place_operand("a", Lines::of_a(problem, kernel_.order_a), problem.a,
+    const Lines a = place_operand("a", lines_of_a(problem, kernel_.order_a), problem.a,
                                   kernel_.order_a, fit.copies_a, kernel_.dtype, false);
     const Lines b =
-        place_operand("b", Lines::of_b(problem, kernel_.order_b), problem.b, kernel_.order_b,
+        place_operand("b", lines_of_b(problem, kernel_.order_b), problem.b, kernel_.order_b,
                       fit.copies_b, kernel_.dtype_b, kernel_.needs_shuffled_b);
     problem.packing_b = b.is_shuffled ? Packing::shuffled : Packing::none;
     MatrixRef& out = problem.epilogue.out;
-    std::ranges::copy(Lines::of_view(problem, out).batch_strides, out.batch_strides);
+    std::ranges::copy(lines_of_view(problem, out).batch_strides, out.batch_strides);
     if (device_.info().backend == Backend::simulator) note_epilogue(problem);
     map::ListedProblem placed{{}, map::Problem(problem)};
     if (kernel_.style == Style::tma) {
@@ -149,7 +148,7 @@ class Planner {
     const Epilogue& epilogue = problem.epilogue;
     for_each_view(epilogue, [&](const MatrixRef& view) {
       const bool is_out = &view == &epilogue.out;
-      note(extent_of(is_out ? "out" : "an epilogue input", Lines::of_view(problem, view), is_out));
+      note(extent_of(is_out ? "out" : "an epilogue input", lines_of_view(problem, view), is_out));
     });
     const auto note_scales = [&](const char* name, const MatrixRef& scales, int64_t rows,
                                  int64_t columns) {
@@ -180,7 +179,7 @@ class Planner {
     const bool is_split_k = schedule_.kind == Schedule::Kind::split_k;
     const bool persistent = is_split_k ? kernel_.style == Style::tma : schedule_.persistent;
     // Split-K too has no more than two slots a worker. So it goes in passes, of a tile at least.
-    const uint32_t slots = 2 * machine_.workers(kernel_);
+    const uint32_t slots = 2 * workers_of(machine_, kernel_);
     Schedule schedule = schedule_;
     schedule.splits = smaller<int64_t>(schedule.splits, slots);
     const uint32_t splits = partition_of(machine_, kernel_, problem, 1, schedule).splits;
@@ -189,12 +188,24 @@ class Planner {
       plan.partition = partition_of(machine_, kernel_, problem,
                                     smaller(per_pass, tiles - plan.first_tile), schedule);
       if (plan.partition.shared_tiles == 0) return launch(params, tiles, persistent);
-      const Kernel& reduce =
-          helpers_.reduce_kernel(kernel_.dtype == DType::int8 && !kernel_.block_scales);
+      const bool sums_integers = kernel_.dtype == DType::int8 && !kernel_.block_scales;
+      const Kernel& reducer =
+          helper_kernel(gemm_table(), device_, "reduce", sums_integers ? DType::int8 : DType::fp32);
       if (!plan.partials.data) provide_slots(plan);
       launch(params, plan.partition.units(), persistent);
-      helpers_.reduce(reduce, plan, extents_);
+      reduce(reducer, plan);
     }
+  }
+
+  void reduce(const Kernel& reducer, const map::GemmPlan& plan) const {
+    const uint32_t blocks_per_tile =
+        ceil_div(plan.partials.rows * plan.tile_n / kReduceRun, reducer.threads);
+    device_.launch(reducer, {.blocks = plan.partition.shared_tiles * blocks_per_tile,
+                             .params = &plan,
+                             .params_bytes = sizeof(plan),
+                             .stream = stream_,
+                             .extents = extents_,
+                             .starts_early = true});
   }
 
   void provide_slots(map::GemmPlan& plan) {
@@ -205,13 +216,13 @@ class Planner {
     const size_t bytes = slots * rows * plan.tile_n * sizeof(float);
     const bool is_stream_k = schedule_.kind == Schedule::Kind::stream_k;
     plan.partials = {allocate(bytes), rows, is_stream_k ? schedule_.reduction : Reduction::linear};
-    if (pools) helpers_.clear(plan.partials.data, bytes);
+    if (pools) copier_.clear(plan.partials.data, bytes);
   }
 
   // Every kernel walks on past its grid, so any number of blocks covers the work.
   void launch(const map::TmaGemmPlan& given, double units, bool persistent) const {
     map::TmaGemmPlan params = given;
-    const double most = persistent ? machine_.workers(kernel_) : kMaxBlocksPerGrid;
+    const double most = persistent ? workers_of(machine_, kernel_) : kMaxBlocksPerGrid;
     params.plan.workers = static_cast<uint32_t>(smaller(units, most));
     const bool takes_maps = kernel_.style == Style::tma;
     if (takes_maps) shorten_epilogue(params);
@@ -229,7 +240,7 @@ class Planner {
   Schedule schedule_;
   const Request& request_;
   Stream stream_;
-  Helpers helpers_;
+  Copier copier_;
   std::list<Workspace> workspaces_;
   std::vector<Extent> extents_;
 };

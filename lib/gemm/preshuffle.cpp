@@ -3,7 +3,6 @@
 
 #include "candidate.hpp"
 #include "cpu_planner.hpp"
-#include "helpers.hpp"
 
 namespace ckt {
 namespace {
@@ -39,7 +38,7 @@ Preshuffled preshuffle(Device& device, const Weight& weight, Stream stream) {
   device.check_work(0, static_cast<double>(bytes));
   std::shared_ptr<void> memory = allocate_lasting(device, bytes);
   copy.data = memory.get();
-  Helpers(device, stream).copy_lines(source, copy);
+  Copier(device, stream).copy_lines(source, copy);
   return {.matrix = {.data = memory.get(),
                      .row_stride = 1,
                      .column_stride = copy.pitch,

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ckt/host/gemm.hpp"
-#include "ckt/host/strided_array.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
@@ -69,50 +68,22 @@ GemmParams oriented(const GemmParams& given) {
 
 void mark_aligned_rows(GemmParams& problem) {
   for_each_view(problem.epilogue, [&](MatrixRef& view) {
-    view.rows_are_aligned = Lines::of_view(problem, view).start_aligned();
+    view.rows_are_aligned = lines_of_view(problem, view).start_aligned();
   });
 }
 
-Lines Lines::of(const MatrixRef& matrix, int64_t rows, int64_t columns, char order,
-                const int64_t (&batch)[kBatchRank]) {
-  Lines lines{.data = matrix.data,
-              .dtype = matrix.dtype,
-              .element_bytes = size_of(matrix.dtype),
-              .count = rows,
-              .length = columns,
-              .pitch = matrix.row_stride,
-              .step = matrix.column_stride};
-  if (order == 'c') {
-    std::swap(lines.count, lines.length);
-    std::swap(lines.pitch, lines.step);
-  }
-  if (lines.length <= 1 || lines.count == 0) lines.step = 1;
-  if (lines.count <= 1 || lines.length == 0) lines.pitch = lines.padded_length();
-  for (int d = 0; d < kBatchRank; ++d) {
-    if (batch[d] <= 1 || matrix.batch_strides[d] == 0) continue;
-    lines.batch[d] = batch[d];
-    lines.batch_strides[d] = matrix.batch_strides[d];
-  }
-  return lines;
-}
-
-Lines Lines::of_b(const GemmParams& p, char order) {
-  Lines lines = of(p.b, p.k, p.n, order, p.batch);
+Lines lines_of_b(const GemmParams& p, char order) {
+  Lines lines = Lines::of(p.b, p.k, p.n, order, p.batch);
   lines.is_shuffled = p.packing_b == Packing::shuffled;
   lines.is_padded = p.packing_b != Packing::none;
   return lines;
 }
 
-bool Lines::start_aligned() const {
-  const int64_t strides = pitch | batch_strides[0] | batch_strides[1];
-  return step == 1 && is_vector_aligned(data) && strides * element_bytes % kVectorBytes == 0;
-}
-
 }  // namespace ckt::gemm_detail
 
 std::string ckt::gemm_layout(const GemmParams& given) {
-  using gemm_detail::Lines;
-  const GemmParams problem = gemm_detail::oriented(given);
-  return {Lines::of_a(problem, 'r').has_other_order() ? 'c' : 'r',
-          Lines::of_b(problem, 'c').has_other_order() ? 'r' : 'c', 'r'};
+  using namespace gemm_detail;
+  const GemmParams problem = oriented(given);
+  return {lines_of_a(problem, 'r').has_other_order() ? 'c' : 'r',
+          lines_of_b(problem, 'c').has_other_order() ? 'r' : 'c', 'r'};
 }

@@ -1,6 +1,7 @@
 // A GEMM problem as selection and planning see it: its orientation, and its operands' layouts.
 #pragma once
 #include "ckt/core/gemm_params.hpp"
+#include "ckt/host/copies.hpp"
 
 namespace ckt::gemm_detail {
 
@@ -40,41 +41,12 @@ GemmParams oriented(const GemmParams& problem);
 // Sets `rows_are_aligned` for the epilogue's matrices.
 void mark_aligned_rows(GemmParams& problem);
 
-// An operand as lines that run along the dimension that a kernel wants contiguous.
-struct Lines {
-  const void* data;
-  DType dtype;
-  int element_bytes;
-  int64_t count;
-  int64_t length;
-  int64_t pitch;  // From line to line, in elements.
-  int64_t step;   // Along a line.
-  // Size one and stride zero where the operand is broadcast.
-  int64_t batch[kBatchRank] = {1, 1};
-  int64_t batch_strides[kBatchRank] = {};
-  bool is_shuffled = false;
-  bool is_padded = false;  // Each line is followed by zeros, up to a whole vector.
-
-  // `order` is a layout letter: 'r' for rows, 'c' for columns. The stride of a dimension of size
-  // one means nothing, so it is given the most convenient value.
-  static Lines of(const MatrixRef& matrix, int64_t rows, int64_t columns, char order,
-                  const int64_t (&batch)[kBatchRank]);
-  static Lines of_a(const GemmParams& p, char order) { return of(p.a, p.m, p.k, order, p.batch); }
-  static Lines of_b(const GemmParams& p, char order);
-  static Lines of_view(const GemmParams& p, const MatrixRef& view) {
-    return of(view, p.m, p.n, 'r', p.batch);
-  }
-
-  int vector_length() const { return kVectorBytes / element_bytes; }
-  int64_t padded_length() const { return round_up(length, vector_length()); }
-  double matrices() const { return 1.0 * batch[0] * batch[1]; }
-  double padded_bytes() const { return matrices() * count * padded_length() * element_bytes; }
-  // The operand's elements are adjacent across these lines and not along them.
-  bool has_other_order() const { return step != 1 && pitch == 1; }
-  // Dense lines that start on kVectorBytes.
-  bool start_aligned() const;
-  // The same, and they do not overlap.
-  bool are_aligned() const { return start_aligned() && pitch >= length; }
-};
+inline Lines lines_of_a(const GemmParams& p, char order) {
+  return Lines::of(p.a, p.m, p.k, order, p.batch);
+}
+Lines lines_of_b(const GemmParams& p, char order);
+inline Lines lines_of_view(const GemmParams& p, const MatrixRef& view) {
+  return Lines::of(view, p.m, p.n, 'r', p.batch);
+}
 
 }  // namespace ckt::gemm_detail

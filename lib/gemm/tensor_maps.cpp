@@ -26,7 +26,7 @@ void encode(Gpu& gpu, TensorMap& map, const Lines& lines, int box_lines, bool ro
 
 map::TileStore tile_store_of(const Candidate& kernel, const GemmParams& problem) {
   const Epilogue& epilogue = problem.epilogue;
-  const Lines out = Lines::of_view(problem, epilogue.out);
+  const Lines out = lines_of_view(problem, epilogue.out);
   bool suits_registers = out.element_bytes == 2 && out.step == 1;
   for_each_view(epilogue, [&](const MatrixRef& view) {
     if (&view == &epilogue.out || view.column_stride == 0) return;
@@ -57,7 +57,7 @@ map::TensorMaps tensor_maps(Gpu& gpu, const Candidate& kernel, const GemmParams&
   encode(gpu, maps.b, b, (kernel.order_b == 'c' ? kernel.tile_n : kernel.tile_k) / kernel.cluster_m,
          kernel.tf32);
   if (tile_store_of(kernel, problem) == map::TileStore::tma) {
-    encode(gpu, maps.out, Lines::of_view(problem, problem.epilogue.out), map::kTmaStoreRows, false);
+    encode(gpu, maps.out, lines_of_view(problem, problem.epilogue.out), map::kTmaStoreRows, false);
   }
   return maps;
 }

@@ -126,7 +126,7 @@ map::Partition TileCosts::partition(uint32_t tiles, const Schedule& schedule) co
   if (schedule.kind == Schedule::Kind::split_k) {
     return map::Partition::split_k(tiles, steps_, smaller(schedule.splits, kMaxSharers));
   }
-  const uint32_t workers = machine_.workers(kernel_);
+  const uint32_t workers = workers_of(machine_, kernel_);
   const double shared = tiles % workers;
   if (schedule.kind != Schedule::Kind::stream_k || shared == 0) {
     return map::Partition::data_parallel(tiles, steps_);

@@ -4,7 +4,7 @@ file(GLOB plain_tests CONFIGURE_DEPENDS cpu_*.cpp host_*.cpp)
 foreach(source IN LISTS plain_tests)
   get_filename_component(test ${source} NAME_WE)
   add_executable(${test} ${source})
-  target_link_libraries(${test} PRIVATE ckt_gemm ckt_elementwise Threads::Threads)
+  target_link_libraries(${test} PRIVATE ckt_gemm ckt_attention ckt_elementwise Threads::Threads)
   add_test(NAME ${test} COMMAND ${test})
 endforeach()
 

@@ -1,4 +1,4 @@
-// What the kernels that serve GEMM's planner are told.
+// What the kernels that copy operands, and GEMM's reduction, are told.
 #pragma once
 #include "ckt/core/fast_divisor.hpp"
 #include "ckt/core/numbers.hpp"

@@ -1,4 +1,4 @@
-// Copies an operand into the form that a GEMM kernel reads: aligned, and if need be transposed,
+// Copies an operand into the form that a kernel reads: aligned, and if need be transposed,
 // shuffled or widened.
 #pragma once
 #include "ckt/core/helper_params.hpp"

@@ -7,6 +7,8 @@ from .recipe import GpuRecipe
 
 # Each with its header in include/ckt/wave.
 GEMM_HELPERS = {"repack": "repack", "widen": "repack", "reduce": "reduce", "upload": "upload"}
+# Those of them that the other planners launch too.
+COPY_OPS = ("repack", "widen", "upload")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,14 +5,15 @@ from typing import Any
 
 from .autofill import autofill, plainly_filled
 from .config import ATTENTION_OPS, KernelConfig, given_fields, is_wildcard
-from .elementwise import GEMM_HELPERS
+from .elementwise import COPY_OPS
 from .errors import ConfigError
 from .kinds import IDENTITY, heeded, identity_choices, kinds_of, settled, unheeded
 from .measure import MEASURING_OPS
 from .recipe import Problem, Recipe
 
 # Each family is a CMake library, a nanobind module and a file in instances/.
-FAMILY_OF_OP = {"gemm": "gemm", **dict.fromkeys(GEMM_HELPERS, "gemm"), "add": "elementwise"}
+FAMILY_OF_OP = {"gemm": "gemm", "reduce": "gemm", "add": "elementwise"}
+FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
 FAMILY_OF_OP |= dict.fromkeys(ATTENTION_OPS, "attention")
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "helpers.hpp"
+#include "ckt/host/copies.hpp"
 
 namespace ckt {
 
@@ -12,7 +12,7 @@ const void* Uploads::add(const void* data, size_t bytes) {
   std::vector<char> vectors(round_up<size_t>(bytes, kVectorBytes));
   std::memcpy(vectors.data(), data, bytes);
   void* memory = memory_.emplace_back(device_, vectors.size(), stream_).data();
-  gemm_detail::Helpers(device_, stream_).upload(memory, vectors.data(), vectors.size());
+  Copier(device_, stream_).upload(memory, vectors.data(), vectors.size());
   return memory;
 }
 

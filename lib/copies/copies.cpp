@@ -1,16 +1,16 @@
-#include "helpers.hpp"
+#include "ckt/host/copies.hpp"
 
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "ckt/core/helper_params.hpp"
 #include "ckt/host/errors.hpp"
-#include "ckt/host/gemm.hpp"
 #include "ckt/host/grids.hpp"
 #include "ckt/host/strided_array.hpp"
 #include "ckt/map/shuffle.hpp"
 
-namespace ckt::gemm_detail {
+namespace ckt {
 namespace {
 
 int64_t padded_count(const Lines& lines) {
@@ -24,6 +24,47 @@ bool is_crosswise(const Lines& source) {
 }
 
 }  // namespace
+
+const Kernel& helper_kernel(KernelTable& table, Device& device, const char* op, DType dtype) {
+  using Key = std::tuple<const Device*, std::string_view, DType>;
+  static auto& known = *new LazyMap<Key, const Kernel*>;
+  const Kernel& kernel = *known.get({&device, op, dtype}, [&] {
+    for (const Kernel& each : table.kernels(target_of(device))) {
+      if (each.op == op && each.row.text("dtype") == name_of(dtype)) return &each;
+    }
+    throw DeviceError(join("the kernel sets have no ", op, " for ", name_of(dtype)));
+  });
+  device.prepare(kernel);
+  return kernel;
+}
+
+Lines Lines::of(const MatrixRef& matrix, int64_t rows, int64_t columns, char order,
+                const int64_t (&batch)[kBatchRank]) {
+  Lines lines{.data = matrix.data,
+              .dtype = matrix.dtype,
+              .element_bytes = size_of(matrix.dtype),
+              .count = rows,
+              .length = columns,
+              .pitch = matrix.row_stride,
+              .step = matrix.column_stride};
+  if (order == 'c') {
+    std::swap(lines.count, lines.length);
+    std::swap(lines.pitch, lines.step);
+  }
+  if (lines.length <= 1 || lines.count == 0) lines.step = 1;
+  if (lines.count <= 1 || lines.length == 0) lines.pitch = lines.padded_length();
+  for (int d = 0; d < kBatchRank; ++d) {
+    if (batch[d] <= 1 || matrix.batch_strides[d] == 0) continue;
+    lines.batch[d] = batch[d];
+    lines.batch_strides[d] = matrix.batch_strides[d];
+  }
+  return lines;
+}
+
+bool Lines::start_aligned() const {
+  const int64_t strides = pitch | batch_strides[0] | batch_strides[1];
+  return step == 1 && is_vector_aligned(data) && strides * element_bytes % kVectorBytes == 0;
+}
 
 Extent extent_of(const char* name, const Lines& lines, bool writable) {
   return {name,
@@ -63,22 +104,7 @@ size_t bytes_of_copy(const Lines& copy) {
   return copy.batch[0] * copy.batch[1] * padded_count(copy) * copy.pitch * copy.element_bytes;
 }
 
-Helpers::Helpers(Device& device, Stream stream) : device_(device), stream_(stream) {}
-
-const Kernel& Helpers::find(std::string_view op, DType dtype) const {
-  using Key = std::tuple<const Device*, std::string_view, DType>;
-  static auto& known = *new LazyMap<Key, const Kernel*>;
-  const Kernel& kernel = *known.get({&device_, op, dtype}, [&] {
-    for (const Kernel& each : gemm_table().kernels(target_of(device_))) {
-      if (each.op == op && each.row.text("dtype") == name_of(dtype)) return &each;
-    }
-    throw DeviceError(join("the kernel sets have no ", op, " for ", name_of(dtype)));
-  });
-  device_.prepare(kernel);
-  return kernel;
-}
-
-void Helpers::copy_lines(const Lines& source, const Lines& copy) const {
+void Copier::copy_lines(const Lines& source, const Lines& copy) const {
   const int bytes = source.element_bytes;
   const Kernel& kernel =
       source.dtype != copy.dtype
@@ -111,13 +137,13 @@ void Helpers::copy_lines(const Lines& source, const Lines& copy) const {
   });
 }
 
-void Helpers::clear(void* memory, size_t bytes) const {
+void Copier::clear(void* memory, size_t bytes) const {
   const Lines nothing{memory, DType::fp32, 4, 0, 0, 0, 1};
   const auto words = static_cast<int64_t>(bytes / 4);
   copy_lines(nothing, {memory, DType::fp32, 4, 1, words, words, 1});
 }
 
-void Helpers::upload(void* memory, const void* source, size_t bytes) const {
+void Copier::upload(void* memory, const void* source, size_t bytes) const {
   const Kernel& kernel = find("upload", DType::int8);
   const Extent extents[] = {extent_of("workspace", memory, bytes, true)};
   UploadParams params{};
@@ -129,20 +155,4 @@ void Helpers::upload(void* memory, const void* source, size_t bytes) const {
   }
 }
 
-const Kernel& Helpers::reduce_kernel(bool integers) const {
-  return find("reduce", integers ? DType::int8 : DType::fp32);
-}
-
-void Helpers::reduce(const Kernel& kernel, const map::GemmPlan& plan,
-                     std::span<const Extent> extents) const {
-  const uint32_t blocks_per_tile =
-      ceil_div(plan.partials.rows * plan.tile_n / kReduceRun, kernel.threads);
-  device_.launch(kernel, {.blocks = plan.partition.shared_tiles * blocks_per_tile,
-                          .params = &plan,
-                          .params_bytes = sizeof(plan),
-                          .stream = stream_,
-                          .extents = extents,
-                          .starts_early = true});
-}
-
-}  // namespace ckt::gemm_detail
+}  // namespace ckt

@@ -1,0 +1,26 @@
+// What selection and planning need of the `tma` kernels.
+#pragma once
+
+#include "candidate.hpp"
+#include "ckt/map/attention_plan.hpp"
+#include "launches.hpp"
+
+namespace ckt::attention_detail {
+
+// Why the kernel cannot serve, or null. Its type, head sizes and score terms are known to suit, no
+// tensor is empty, there are no descale arrays, and a cache has vector rows.
+const char* hopper_refusal(const Candidate& kernel, const Request& request);
+
+// Adds the launches that do the plan's items. A huge batch comes as several plans.
+void launch_on_hopper(Launches& launches, const Candidate& kernel, const map::AttentionPlan& plan);
+
+// Allocates what the kernel needs as zeros, if anything, which the statistics kernel then clears.
+// `problem` is that of the plans to come.
+Region hopper_zeros(Launches& launches, const Candidate& kernel,
+                    const AttentionBackwardParams& problem);
+
+// The plan's sequences are those from key_grid.first_sequence on that its grids cover.
+void launch_on_hopper(Launches& launches, const Candidate& kernel,
+                      const map::AttentionBackwardPlan& plan, const Region& zeros);
+
+}  // namespace ckt::attention_detail

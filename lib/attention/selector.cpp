@@ -1,0 +1,135 @@
+#include "selector.hpp"
+
+#include "ckt/host/errors.hpp"
+#include "key.hpp"
+
+namespace ckt::attention_detail {
+namespace {
+
+using Kind = Schedule::Kind;
+
+constexpr const char* kTooManyItems = "its 31-bit item numbers cannot cover the problem";
+
+const Candidate& candidate_of(const Kernel& kernel) {
+  static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
+  return candidates.get(&kernel, [&] { return Candidate(kernel); });
+}
+
+bool suits(const Schedule& schedule, Op op) {
+  return schedule.kind != Kind::stream_k && (op != Op::backward || splits_of(schedule) == 1) &&
+         splits_of(schedule) >= 1;
+}
+
+void require_valid_schedule(const Request& request) {
+  if (suits(request.options.schedule, request.op)) return;
+  throw UnsupportedError(join("the schedule is ", name_of(request.options.schedule), ", but ",
+                              name_of(request.op), " takes only data_parallel",
+                              request.backward ? "" : " and split_k, with at least one split"));
+}
+
+}  // namespace
+
+class Selector::AttentionJudge final : public Judge {
+ public:
+  AttentionJudge(const Selector& selector, const Request& request)
+      : selector_(selector), request_(request), own_(selector.of(request.op)) {}
+
+  KernelTable& table() const override { return attention_table(); }
+  std::span<const Kernel* const> kernels() const override { return own_.kernels; }
+
+  size_t next_plausible(size_t kernel) const override {
+    const auto& candidates = own_.candidates;
+    while (kernel < candidates.size() && candidates[kernel]->dtype != request_.problem.q.dtype) {
+      ++kernel;
+    }
+    return kernel;
+  }
+
+  Estimate estimate(size_t kernel, const Schedule& preferred) const override {
+    const Candidate& candidate = *own_.candidates[kernel];
+    if (!candidate.fits(request_)) return {};
+    const Schedule& asked = request_.options.schedule;
+    const bool is_free = asked.kind == Kind::automatic && suits(preferred, request_.op);
+    return model().estimate(candidate, is_free ? preferred : asked);
+  }
+
+  std::string comment(size_t kernel) const override {
+    const Candidate& candidate = *own_.candidates[kernel];
+    if (std::string reason; !candidate.fits(request_, &reason)) return reason;
+    if (candidate.style == Style::cpu) return "";
+    if (!estimate(kernel, {}).can_serve()) return kTooManyItems;
+    const int pack = request_.backward ? 1 : pack_of(candidate, request_, model().lengths());
+    const int copies = Copies(request_).count;
+    return join(pack > 1 ? join("packs ", pack, " heads in a tile", copies ? "; " : "") : "",
+                copies > 1    ? join("copies ", copies, " inputs to align them")
+                : copies == 1 ? "copies one input to align it"
+                              : "");
+  }
+
+  std::string key() const override { return key_of(request_); }
+  bool has_exact_key() const override { return attention_detail::has_exact_key(request_); }
+
+ private:
+  // Reporting a choice needs none.
+  const CostModel& model() const {
+    return model_ ? *model_ : model_.emplace(selector_.machine_, request_);
+  }
+
+  const Selector& selector_;
+  const Request& request_;
+  const OfOp& own_;
+  mutable std::optional<CostModel> model_;
+};
+
+Selector::Selector(const Policy& policy, const Target& target, int compute_units)
+    : policy_(&policy), target_(&target), machine_(target, compute_units) {
+  for (const Op op : {Op::forward, Op::backward, Op::cache}) {
+    OfOp& own = by_op_[static_cast<int>(op)];
+    own.kernels = policy.kernels(attention_table(), name_of(op), target);
+    for (const Kernel* kernel : own.kernels) own.candidates.push_back(&candidate_of(*kernel));
+  }
+}
+
+const Selector& Selector::of(const Policy& policy, const Target& target, int compute_units) {
+  return policy.derived<Selector>(target, compute_units,
+                                  [&] { return Selector(policy, target, compute_units); });
+}
+
+Choice Selector::choose(const Request& request, const Device* device) const {
+  require_valid_schedule(request);
+  const Site site{*target_, machine_.compute_units, device};
+  const AttentionJudge judge(*this, request);
+  const auto decision = decide(*policy_, site, judge);
+  if (!decision) refuse(*policy_, site, judge);
+  return {of(request.op).candidates[decision->position], *decision};
+}
+
+Explanation Selector::explain(const Request& request, const Device* device) const {
+  require_valid_schedule(request);
+  return ckt::explain(*policy_, {*target_, machine_.compute_units, device},
+                      AttentionJudge(*this, request));
+}
+
+Choice Selector::insist(const Request& request) const {
+  const Kernel& kernel = *request.options.kernel;
+  require_match(kernel, name_of(request.op), *target_);
+  if (request.options.policy) policy_->require_own(kernel, of(request.op).kernels);
+  require_valid_schedule(request);
+  const Candidate& candidate = candidate_of(kernel);
+  std::string reason;
+  if (candidate.fits(request, &reason)) {
+    const Estimate estimate =
+        CostModel(machine_, request).estimate(candidate, request.options.schedule);
+    if (estimate.can_serve()) {
+      return {&candidate, {0, &kernel, Basis::named, estimate.schedule, estimate.seconds}};
+    }
+    reason = kTooManyItems;
+  }
+  throw UnsupportedError(join(kernel.name, " cannot run: ", reason));
+}
+
+void Selector::report(const Request& request, const Choice& choice) const {
+  report_choice(AttentionJudge(*this, request), choice.decision);
+}
+
+}  // namespace ckt::attention_detail

@@ -1,0 +1,47 @@
+// Attention's part in selection: the cost model as a judge of one policy's kernels on one machine.
+#pragma once
+
+#include <vector>
+
+#include "cost_model.hpp"
+
+namespace ckt::attention_detail {
+
+struct Choice {
+  const Candidate* candidate;
+  Decision decision;
+};
+
+class Selector {
+ public:
+  Selector(const Policy& policy, const Target& target, int compute_units);
+
+  // It lives as long as the policy.
+  static const Selector& of(const Policy& policy, const Target& target, int compute_units);
+
+  const Machine& machine() const { return machine_; }
+
+  // `device` may be null.
+  Choice choose(const Request& request, const Device* device) const;
+  Explanation explain(const Request& request, const Device* device) const;
+  // The kernel that the options name, which must be the policy's if they name that too.
+  Choice insist(const Request& request) const;
+
+  void report(const Request& request, const Choice& choice) const;
+
+ private:
+  class AttentionJudge;
+  struct OfOp {
+    std::vector<const Kernel*> kernels;
+    std::vector<const Candidate*> candidates;
+  };
+
+  const OfOp& of(Op op) const { return by_op_[static_cast<int>(op)]; }
+
+  const Policy* policy_;
+  const Target* target_;
+  Machine machine_;
+  OfOp by_op_[3];
+};
+
+}  // namespace ckt::attention_detail
