@@ -26,11 +26,14 @@ function(ckt_add_family family)
   ckt_embed_kernels(${family})
 endfunction()
 
-# Every planner copies operands, so this is built whatever CK_TILE_OPS says.
 ckt_add_family(copies)
 ckt_add_family(gemm cpu/gemm.cpp)
-target_link_libraries(ckt_gemm PUBLIC ckt_copies)
 ckt_add_family(attention)
-target_link_libraries(ckt_attention PUBLIC ckt_copies)
 ckt_add_family(elementwise cpu/add.cpp)
 ckt_add_family(measure)
+
+foreach(planner ckt_gemm ckt_attention)
+  if(TARGET ${planner})
+    target_link_libraries(${planner} PUBLIC ckt_copies)
+  endif()
+endforeach()
