@@ -17,26 +17,28 @@ function(ckt_add_module name)
 endfunction()
 
 add_custom_target(python_libs ALL)
-ckt_add_module(_runtime runtime.cpp)
+ckt_add_module(_runtime runtime.cpp selection.cpp)
 target_link_libraries(_runtime PRIVATE ckt_runtime)
 
 # Arrays and common arguments, compiled once for all families, against the same nanobind.
 get_target_property(runtime_links _runtime LINK_LIBRARIES)
 add_library(ckt_python STATIC
-  arguments.cpp array.cpp call.cpp numpy_array.cpp operation.cpp torch_array.cpp)
+  arguments.cpp array.cpp call.cpp numpy_array.cpp operation.cpp small_arrays.cpp torch_array.cpp)
 target_link_libraries(ckt_python PRIVATE ${runtime_links} Python::NumPy)
 target_compile_definitions(ckt_python PRIVATE NB_DOMAIN=ck_tile_py)
 target_compile_options(ckt_python PRIVATE ${CKT_WARNINGS})
 set_target_properties(ckt_python PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-foreach(family gemm elementwise measure)
-  ckt_add_module(_${family} ${family}.cpp)
-  target_link_libraries(_${family} PRIVATE ckt_python ckt_${family})
-endforeach()
-target_sources(_gemm PRIVATE batches.cpp gemm_arguments.cpp grouped_gemm.cpp offsets.cpp
+set(gemm_sources batches.cpp gemm_arguments.cpp gemm_selection.cpp grouped_gemm.cpp offsets.cpp
   product.cpp product_shape.cpp scales.cpp weight.cpp)
-target_sources(_runtime PRIVATE selection.cpp)
-target_sources(_gemm PRIVATE gemm_selection.cpp)
+file(GLOB attention_sources CONFIGURE_DEPENDS attention/*.cpp attention_*.cpp)
+foreach(family gemm attention elementwise measure)
+  if(TARGET ckt_${family})
+    ckt_add_module(_${family} ${family}.cpp ${${family}_sources})
+    target_include_directories(_${family} PRIVATE .)
+    target_link_libraries(_${family} PRIVATE ckt_python ckt_${family})
+  endif()
+endforeach()
 
 # Kernels compile on demand from the installed headers and sets.
 install(TARGETS ckt_runtime LIBRARY DESTINATION ck_tile_py COMPONENT python)

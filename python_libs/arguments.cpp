@@ -37,12 +37,33 @@ bool is_number(nb::handle value) {
   return !is_numpy(value) && !is_torch(value) && interop("is_number")(value).is(Py_True);
 }
 
-float read_scalar(const char* argument, nb::handle value) {
+bool is_integer(nb::handle value) {
+  if (PyLong_Check(value.ptr())) return !PyBool_Check(value.ptr());
+  return PyIndex_Check(value.ptr()) && is_number(value);
+}
+
+std::string must_be(const char* argument, nb::handle value, const char* needed) {
+  return join(argument, " is ", nb::repr(value).c_str(), ", but must be ", needed);
+}
+
+int64_t read_integer(const char* argument, nb::handle value) {
+  if (!is_integer(value)) {
+    throw TypeError(join(argument, " is a ", class_of(value), ", but must be an integer"));
+  }
+  const Py_ssize_t number = PyNumber_AsSsize_t(value.ptr(), nullptr);
+  if (number == -1 && PyErr_Occurred()) throw nb::python_error();
+  return number;
+}
+
+double read_real(const char* argument, nb::handle value) {
   double number = 0;
   const bool is_plain = PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
-  if (!is_plain || !nb::try_cast(value, number)) {
-    number = nb::cast<double>(interop("real_number")(argument, value));
-  }
+  if (is_plain && nb::try_cast(value, number)) return number;
+  return nb::cast<double>(interop("real_number")(argument, value));
+}
+
+float read_scalar(const char* argument, nb::handle value) {
+  const double number = read_real(argument, value);
   const auto narrowed = static_cast<float>(number);
   if (std::isinf(narrowed) && !std::isinf(number)) {
     throw std::invalid_argument(join(argument, " is ", number, ", which fp32 cannot hold"));

@@ -20,7 +20,15 @@ bool is_list(nb::handle value);
 bool is_nothing(nb::handle value);
 // A Python or NumPy scalar.
 bool is_number(nb::handle value);
+// A Python or NumPy integer, and no bool.
+bool is_integer(nb::handle value);
 
+// "<argument> is <value>, but must be <needed>".
+std::string must_be(const char* argument, nb::handle value, const char* needed);
+
+// One that int64 cannot hold gives the nearest that it can.
+int64_t read_integer(const char* argument, nb::handle value);
+double read_real(const char* argument, nb::handle value);
 float read_scalar(const char* argument, nb::handle value);
 bool read_flag(const char* argument, nb::handle value);
 // `remark` ends the message for a type that is not accepted.

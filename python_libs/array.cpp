@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "ckt/host/errors.hpp"
 
@@ -67,9 +68,33 @@ void allocate_exportable(Array& array) {
   const DeviceType where = array.memory == Backend::cpu   ? DeviceType::cpu
                            : array.memory == Backend::hip ? DeviceType::rocm
                                                           : DeviceType::cuda;
-  array.source =
-      nb::cast(nb::ndarray<nb::array_api>(array.data, shape.size(), shape.data(), owner, nullptr,
-                                          type, static_cast<int>(where), array.ordinal));
+  array.source = nb::cast(nb::ndarray<nb::array_api>(array.data, shape.size(), shape.data(), owner,
+                                                     array.strides, type, static_cast<int>(where),
+                                                     array.ordinal));
+}
+
+// Fills in dense strides by which the dimensions lie as those of `pattern` do, unless that is
+// row-major. Dimensions along which the pattern does not move keep their places.
+bool follow_order(const StridedArray& pattern, std::span<const int64_t> shape, int64_t* strides) {
+  const auto step = [&](int d) { return pattern.sizes[d] > 1 ? std::abs(pattern.strides[d]) : 0; };
+  int order[StridedArray::kMaxRank];
+  bool is_permuted = false;
+  for (int d = 0; d < pattern.rank; ++d) {
+    if (shape[d] == 0) return false;
+    order[d] = d;
+    for (int place = d, before = d - 1; before >= 0; --before) {
+      if (step(order[before]) == 0) continue;
+      if (step(order[before]) >= step(d)) break;
+      std::swap(order[before], order[std::exchange(place, before)]);
+      is_permuted = true;
+    }
+  }
+  uint64_t stride = 1;
+  for (int place = pattern.rank - 1; place >= 0; --place) {
+    strides[order[place]] = static_cast<int64_t>(stride);
+    stride *= shape[order[place]];
+  }
+  return is_permuted;
 }
 
 }  // namespace
@@ -162,13 +187,16 @@ Stream Array::current_stream() const {
 }
 
 void Array::allocate_like(const Array& model, std::span<const int64_t> shape, DType type,
-                          Stream stream, bool stream_is_current) {
-  if (model.library == Library::numpy) return read(name, new_numpy(shape, type), stream);
+                          Stream stream, bool stream_is_current, const StridedArray* order) {
+  int64_t ordered[kMaxRank];
+  std::span<const int64_t> steps;
+  if (order && follow_order(*order, shape, ordered)) steps = {ordered, shape.size()};
+  if (model.library == Library::numpy) return read(name, new_numpy(shape, steps, type), stream);
   if (model.library == Library::torch && (stream_is_current || model.memory == Backend::cpu)) {
-    return read(name, new_torch(model, as_tuple(shape), type), stream);
+    return read(name, new_torch(model, shape, steps, type), stream);
   }
-  const nb::object made = interop("empty_like")(model.source, as_tuple(shape), name_of(type),
-                                                reinterpret_cast<uintptr_t>(stream));
+  const nb::object made = interop("empty_like")(model.source, as_tuple(shape), as_tuple(steps),
+                                                name_of(type), reinterpret_cast<uintptr_t>(stream));
   if (!made.is_none()) return read(name, made, stream);
 
   library = Library::other;
@@ -177,6 +205,7 @@ void Array::allocate_like(const Array& model, std::span<const int64_t> shape, DT
   ordinal = model.ordinal;
   needs_import = true;
   set_row_major(shape);
+  std::ranges::copy(steps, strides);
   allocate_exportable(*this);
 }
 

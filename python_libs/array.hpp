@@ -39,17 +39,17 @@ struct Array : StridedArray {
   bool is_copy = false;
   // `source` is a bare DLPack object of ours, which the caller's library has yet to import.
   bool needs_import = false;
-  // A result that the caller gave as `out`.
+  // An array of the caller's that the call writes, such as `out`.
   bool is_given = false;
 
   // `stream` is where the array will be used; empty means its library's current stream.
   void read(const char* argument, nb::handle object, std::optional<Stream> stream);
   Stream current_stream() const;
 
-  // Keeps its name, and becomes a new row-major array of the same library, on the same device, as
-  // `model`.
+  // Keeps its name, and becomes a new dense array of the same library, on the same device, as
+  // `model`. Its dimensions lie in memory as those of `order` do, or else row-major.
   void allocate_like(const Array& model, std::span<const int64_t> shape, DType dtype, Stream stream,
-                     bool stream_is_current);
+                     bool stream_is_current, const StridedArray* order = nullptr);
 };
 
 void require_one_type(const Array& one, const Array& other);
@@ -57,7 +57,8 @@ void require_one_type(const Array& one, const Array& other);
 // numpy_array.cpp: the only file that sees NumPy's C interface.
 bool is_numpy(nb::handle object);
 bool read_numpy(Array& array, nb::handle object);
-nb::object new_numpy(std::span<const int64_t> shape, DType dtype);
+// Here and for PyTorch, `strides` are dense ones, or none for row-major.
+nb::object new_numpy(std::span<const int64_t> shape, std::span<const int64_t> strides, DType dtype);
 
 // torch_array.cpp: these give false or nothing unless PyTorch has DLPack's exchange table.
 bool is_torch(nb::handle object);
@@ -66,7 +67,8 @@ void refuse_tracing();
 void mark_written(nb::handle tensor);
 bool read_torch(Array& array, nb::handle tensor);
 std::optional<Stream> torch_stream(const Array& array);
-nb::object new_torch(const Array& model, nb::handle shape, DType dtype);
+nb::object new_torch(const Array& model, std::span<const int64_t> shape,
+                     std::span<const int64_t> strides, DType dtype);
 
 // For those two files.
 void read_tensor(Array& array, const dlpack::Tensor& tensor);

@@ -30,12 +30,28 @@ nb::object address_view(const Array& array) {
                                  shape, strides);
 }
 
+// Whether they are two slices of one array with nested strides, as a cache's keys and values may
+// be.
+bool are_twin_slices(const StridedArray& one, const StridedArray& other) {
+  const auto distance =
+      reinterpret_cast<intptr_t>(other.data) - reinterpret_cast<intptr_t>(one.data);
+  if (one.dtype != other.dtype || one.rank == StridedArray::kMaxRank ||
+      !std::ranges::equal(one.shape(), other.shape()) ||
+      !std::equal(one.strides, one.strides + one.rank, other.strides)) {
+    return false;
+  }
+  StridedArray both = one;
+  both.sizes[both.rank] = 2;
+  both.strides[both.rank++] = distance / size_of(one.dtype);
+  return both.has_nested_strides();
+}
+
 bool overlap(const Array& one, const Array& other) {
   if (one.is_empty() || other.is_empty()) return false;
   const auto first = one.bounds();
   const auto second = other.bounds();
   const bool apart = first.end <= second.begin || second.end <= first.begin;
-  if (apart && !one.is_copy && !other.is_copy) return false;
+  if (!one.is_copy && !other.is_copy && (apart || are_twin_slices(one, other))) return false;
   // Two slices of one array may interleave and yet share nothing.
   return interop("share_memory")(address_view(one), address_view(other)).is(Py_True);
 }
@@ -53,6 +69,19 @@ bool same_view(const Array& one, const Array& other) {
 }
 
 }  // namespace
+
+void claim_for_writing(Array& array) {
+  if (!array.writable ||
+      (array.library == Library::other && interop("is_immutable")(array.source).is(Py_True))) {
+    throw std::invalid_argument(join(array.name, " is read-only, but must be writable"));
+  }
+  if (!array.is_empty() && (array.is_copy || !array.has_nested_strides()) &&
+      interop("overlaps_itself")(address_view(array)).is(Py_True)) {
+    throw std::invalid_argument(
+        join(array.name, " has elements that share memory, but each needs its own"));
+  }
+  array.is_given = true;
+}
 
 void refuse_overlap(const Array& result, const Array& other) {
   if (!overlap(other, result)) return;
@@ -107,7 +136,7 @@ void Call::require_same_place(const Array& array) const {
 void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape,
                           DType dtype, std::span<Array* const> inputs, const Array* in_place) {
   if (!*result.name) result.name = "out";
-  if (out.is_none()) return result.allocate_like(first_, shape, dtype, stream_, stream_is_current_);
+  if (out.is_none()) return allocate(result, shape, dtype);
 
   read(result, result.name, out);
   if (!std::ranges::equal(result.shape(), shape)) {
@@ -118,19 +147,15 @@ void Call::prepare_result(Array& result, nb::handle out, std::span<const int64_t
     throw TypeError(join(result.name, " has type ", name_of(result.dtype),
                          ", but the result has type ", name_of(dtype)));
   }
-  if (!result.writable ||
-      (result.library == Library::other && interop("is_immutable")(out).is(Py_True))) {
-    throw std::invalid_argument(join(result.name, " is read-only, but must be writable"));
-  }
-  if (!result.is_empty() && (result.is_copy || !result.has_nested_strides()) &&
-      interop("overlaps_itself")(address_view(result)).is(Py_True)) {
-    throw std::invalid_argument(
-        join(result.name, " has elements that share memory, but each needs its own"));
-  }
+  claim_for_writing(result);
   for (const Array* input : inputs) {
     if (input != in_place || !same_view(*input, result)) refuse_overlap(result, *input);
   }
-  result.is_given = true;
+}
+
+void Call::allocate(Array& result, std::span<const int64_t> shape, DType dtype,
+                    const StridedArray* order) const {
+  result.allocate_like(first_, shape, dtype, stream_, stream_is_current_, order);
 }
 
 void Call::note_lender(const Array& array) {
@@ -138,10 +163,21 @@ void Call::note_lender(const Array& array) {
   lent_.push_back(nb::make_tuple(array.source, array.keeper));
 }
 
-void Call::place(std::span<Array* const> inputs, Array* result) {
-  if (first_.memory != Backend::cpu || !is_gpu(*device_)) return;
-  const WithoutGil unlocked;
+Staging* Call::staging() {
+  if (!has_host_arrays() || !is_gpu(*device_)) return nullptr;
   if (!staging_) staging_.emplace(static_cast<Gpu&>(*device_), stream_);
+  return &*staging_;
+}
+
+void Call::place_updated(Array& array) {
+  if (!staging()) return;
+  const WithoutGil unlocked;
+  staging_->upload_for_update(array);
+}
+
+void Call::place(std::span<Array* const> inputs, Array* result) {
+  if (!staging()) return;
+  const WithoutGil unlocked;
   for (Array* input : inputs) staging_->upload(*input);
   if (result) staging_->reserve_result(*result);
 }
@@ -150,9 +186,15 @@ const Kernel* Call::kernel(nb::handle choice, const char* op, DType dtype,
                            const std::string& layout, const char* dtype_b,
                            bool block_scales) const {
   if (choice.is_none()) return nullptr;
-  const nb::object resolve = nb::module_::import_("ck_tile_py._registry").attr("native_kernel");
-  return nb::cast<const Kernel*>(resolve(choice, op, target_of(*device_).name.c_str(),
-                                         name_of(dtype), layout.c_str(), dtype_b, block_scales));
+  return kernel_by("native_kernel", choice, op, dtype,
+                   nb::make_tuple(layout.c_str(), dtype_b, block_scales));
+}
+
+const Kernel* Call::kernel_by(const char* function, nb::handle choice, const char* op, DType dtype,
+                              const nb::tuple& traits) const {
+  const nb::object resolve = nb::module_::import_("ck_tile_py._lookup").attr(function);
+  return nb::cast<const Kernel*>(
+      resolve(choice, op, target_of(*device_).name.c_str(), name_of(dtype), *traits));
 }
 
 void Call::hold_loans() const {

@@ -18,6 +18,7 @@ class Call {
 
   Device& device() const { return *device_; }
   Stream stream() const { return stream_; }
+  bool has_host_arrays() const { return first_.memory == Backend::cpu; }
 
   // Reads a further array, which must live where the first does.
   void read(Array& array, const char* argument, nb::handle object);
@@ -31,14 +32,23 @@ class Call {
   void prepare_result(Array& result, nb::handle out, std::span<const int64_t> shape, DType dtype,
                       std::span<Array* const> inputs, const Array* in_place = nullptr);
 
+  // A new result, whose dimensions lie in memory as those of `order` do, or else row-major.
+  void allocate(Array& result, std::span<const int64_t> shape, DType dtype,
+                const StridedArray* order = nullptr) const;
+
   // Host arrays that go to a GPU are repointed at copies there. Other arrays stay as they are.
   // `result` may be null.
   void place(std::span<Array* const> inputs, Array* result);
+  // The same, for an array that is both read and written.
+  void place_updated(Array& array);
 
   // The kernel that `kernel=` names, or null for None. `dtype_b` is empty if it is `dtype`.
   const Kernel* kernel(nb::handle choice, const char* op, DType dtype,
                        const std::string& layout = "", const char* dtype_b = "",
                        bool block_scales = false) const;
+  // The same by a family's own function of _lookup.py, which takes `traits` after the type.
+  const Kernel* kernel_by(const char* function, nb::handle choice, const char* op, DType dtype,
+                          const nb::tuple& traits) const;
 
   // Runs `operation` without the GIL.
   template <class Operation>
@@ -58,6 +68,8 @@ class Call {
   nb::object deliver(const Array& result) const;
 
  private:
+  // Null unless host arrays go to a GPU.
+  Staging* staging();
   void note_lender(const Array& array);
   void hold_loans() const;
 
@@ -70,6 +82,8 @@ class Call {
   std::optional<Staging> staging_;
 };
 
+// Throws unless each element of a caller's array can be written, and notes that it will be.
+void claim_for_writing(Array& array);
 void refuse_overlap(const Array& result, const Array& other);
 
 }  // namespace ckt::python

@@ -18,6 +18,7 @@ enum class TypeCode : uint8_t {
   integer = 0,
   floating = 2,
   bfloat = 4,
+  boolean = 6,
   float8_e4m3fn = 10,
   float8_e4m3fnuz = 11,
   float8_e5m2 = 12,

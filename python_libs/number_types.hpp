@@ -26,6 +26,8 @@ inline constexpr TypeNames kTypeNames[] = {
     {DType::bf8_fnuz, "float8_e5m2fnuz", dlpack::TypeCode::float8_e5m2fnuz},
     {DType::int8, "int8", dlpack::TypeCode::integer},
     {DType::int32, "int32", dlpack::TypeCode::integer},
+    {DType::int64, "int64", dlpack::TypeCode::integer},
+    {DType::boolean, "bool", dlpack::TypeCode::boolean},
 };
 
 inline const TypeNames& names_of(DType dtype) { return kTypeNames[static_cast<int>(dtype)]; }

@@ -23,6 +23,8 @@ std::optional<DType> dtype_of(const PyArray_Descr* type) {
   if (type->type_num == NPY_HALF) return DType::fp16;
   if (type->type_num == NPY_INT8) return DType::int8;
   if (type->type_num == NPY_INT32) return DType::int32;
+  if (type->type_num == NPY_INT64 || type->type_num == NPY_LONGLONG) return DType::int64;
+  if (type->type_num == NPY_BOOL) return DType::boolean;
   std::string_view name = type->typeobj->tp_name;
   name.remove_prefix(name.rfind('.') + 1);
   for (const TypeNames& known : kTypeNames) {
@@ -60,7 +62,8 @@ bool read_numpy(Array& array, nb::handle object) {
   return true;
 }
 
-nb::object new_numpy(std::span<const int64_t> shape, DType dtype) {
+nb::object new_numpy(std::span<const int64_t> shape, std::span<const int64_t> strides,
+                     DType dtype) {
   import_numpy();
   PyArray_Descr* type = nullptr;
   if (dtype == DType::bf16) {
@@ -73,8 +76,14 @@ nb::object new_numpy(std::span<const int64_t> shape, DType dtype) {
                                                         : NPY_INT32);
   }
   static_assert(sizeof(npy_intp) == sizeof(int64_t));
-  return checked(PyArray_Empty(static_cast<int>(shape.size()),
-                               reinterpret_cast<const npy_intp*>(shape.data()), type, 0));
+  npy_intp byte_strides[StridedArray::kMaxRank];
+  for (size_t d = 0; d < strides.size(); ++d) {
+    byte_strides[d] = static_cast<uint64_t>(strides[d]) * size_of(dtype);
+  }
+  return checked(PyArray_NewFromDescr(&PyArray_Type, type, static_cast<int>(shape.size()),
+                                      reinterpret_cast<const npy_intp*>(shape.data()),
+                                      strides.empty() ? nullptr : byte_strides, nullptr, 0,
+                                      nullptr));
 }
 
 }  // namespace ckt::python

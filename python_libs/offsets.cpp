@@ -2,32 +2,18 @@
 
 #include <algorithm>
 
-#include "arguments.hpp"
 #include "ckt/host/errors.hpp"
+#include "small_arrays.hpp"
 
 namespace ckt::python {
 
 Offsets::Offsets(Call& call, nb::handle object, int64_t groups) {
-  nb::object converted;
-  if (is_list(object)) {
-    converted = interop("host_offsets")(object);
-  } else {
-    try {
-      call.read_anywhere(array_, "offsets", object);
-    } catch (const TypeError&) {
-      converted = interop("host_offsets")(object);
-      if (converted.is_none()) throw;
-    }
-  }
-  if (converted) call.read_anywhere(array_, "offsets", converted);
+  read_integers(call, array_, "offsets", object);
   if (array_.rank != 1 || array_.sizes[0] != groups + 1) {
     throw std::invalid_argument(join("offsets has shape ", describe_shape(array_.shape()),
                                      ", but b's ", groups, " groups need (", groups + 1, ",)"));
   }
-  if (array_.memory != Backend::cpu) {
-    call.require_same_place(array_);
-    return;
-  }
+  if (array_.memory != Backend::cpu) return;
   copy_.resize(groups + 1);
   for (int64_t g = 0; g <= groups; ++g) {
     copy_[g] = static_cast<const int32_t*>(array_.data)[g * array_.strides[0]];

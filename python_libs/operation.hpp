@@ -21,7 +21,8 @@ class Operation {
   };
 
   // `function` takes the arrays, then the keywords, then those that all operations share: out,
-  // device, stream, kernel and allow_tf32. Each is passed by position.
+  // device, stream, kernel and allow_tf32. Each is passed by position, or all are as one struct
+  // that has nothing but their handles.
   template <auto function>
   static void define(nb::module_& module, const char* name, std::vector<const char*> arrays,
                      std::vector<Keyword> keywords, const char* doc) {
@@ -48,13 +49,21 @@ class Operation {
  private:
   using Entry = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*);
   using Body = nb::object (*)(PyObject* const*);
-  static constexpr size_t kMaxParameters = 32;
+  static constexpr size_t kMaxParameters = 40;
 
   template <class... Handles>
   static nb::object spread(nb::object (*function)(Handles...), PyObject* const* arguments) {
     return [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
       return function(arguments[kIndices]...);
     }(std::index_sequence_for<Handles...>());
+  }
+
+  template <class Handles>
+  static nb::object spread(nb::object (*function)(const Handles&), PyObject* const* arguments) {
+    std::array<PyObject*, sizeof(Handles) / sizeof(PyObject*)> values;
+    static_assert(values.size() <= kMaxParameters);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = arguments[i];
+    return function(__builtin_bit_cast(Handles, values));
   }
 
   Operation(const char* name, const std::vector<const char*>& arrays, std::vector<Keyword> keywords,

@@ -14,6 +14,7 @@ struct Torch {
   nb::handle requires_grad = intern("requires_grad");
   nb::handle is_neg = intern("is_neg");
   nb::handle new_empty = intern("new_empty");
+  nb::handle new_empty_strided = intern("new_empty_strided");
   nb::handle increment_version = find({"autograd", "graph", "increment_version"});
   // Cheap signs of a tracer. They are not public, so they may be missing.
   nb::handle tracing_state = find({"_C", "_get_tracing_state"});
@@ -105,10 +106,15 @@ std::optional<Stream> torch_stream(const Array& array) {
 }
 
 // PyTorch's own allocator, so that its streams, graphs and statistics know the memory.
-nb::object new_torch(const Array& model, nb::handle shape, DType dtype) {
-  const auto new_empty = model.source.attr(torch->new_empty);
-  if (dtype == model.dtype) return new_empty(shape);
-  return new_empty(shape, nb::arg("dtype") = torch->module.attr(names_of(dtype).library));
+nb::object new_torch(const Array& model, std::span<const int64_t> shape,
+                     std::span<const int64_t> strides, DType dtype) {
+  const auto make = [&](nb::handle method, const auto&... layout) -> nb::object {
+    const auto create = model.source.attr(method);
+    if (dtype == model.dtype) return create(layout...);
+    return create(layout..., nb::arg("dtype") = torch->module.attr(names_of(dtype).library));
+  };
+  if (strides.empty()) return make(torch->new_empty, as_tuple(shape));
+  return make(torch->new_empty_strided, as_tuple(shape), as_tuple(strides));
 }
 
 }  // namespace ckt::python

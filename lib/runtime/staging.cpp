@@ -46,23 +46,29 @@ void copy_elements(const StridedArray& to, char* target, const StridedArray& fro
   }
 }
 
+// Of an array that has been moved.
+size_t bytes_of(const StridedArray& dense) {
+  if (dense.is_empty()) return 0;
+  const StridedArray::Bounds bounds = dense.bounds();
+  return bounds.end - bounds.begin;
+}
+
 }  // namespace
 
-size_t Staging::move_to_device(StridedArray& array) {
+void Staging::move_to_device(StridedArray& array) {
   const std::vector<int> order = memory_order(array);
   int64_t elements = 1;
   for (auto d = order.rbegin(); d != order.rend(); ++d) {
     array.strides[*d] = elements;
     elements *= array.sizes[*d];
   }
-  const size_t bytes = array.is_empty() ? 0 : elements * size_of(array.dtype);
-  array.data = memory_.emplace_back(gpu_, bytes, stream_).data();
-  return bytes;
+  array.data = memory_.emplace_back(gpu_, bytes_of(array), stream_).data();
 }
 
 void Staging::upload(StridedArray& array) {
   const StridedArray host = array;
-  const size_t bytes = move_to_device(array);
+  move_to_device(array);
+  const size_t bytes = bytes_of(array);
   if (bytes == 0) return;
   std::vector<char> dense;
   if (!have_same_layout(host, array)) {
@@ -77,8 +83,14 @@ void Staging::upload(StridedArray& array) {
 
 void Staging::reserve_result(StridedArray& array) {
   const StridedArray host = array;
-  const size_t bytes = move_to_device(array);
-  if (bytes > 0) results_.push_back({host, array, bytes});
+  move_to_device(array);
+  if (!array.is_empty()) results_.push_back({host, array});
+}
+
+void Staging::upload_for_update(StridedArray& array) {
+  const StridedArray host = array;
+  upload(array);
+  if (!array.is_empty()) results_.push_back({host, array});
 }
 
 void Staging::run(const std::function<void()>& operation) {
@@ -101,9 +113,10 @@ void Staging::run(const std::function<void()>& operation) {
 double Staging::latest_seconds() { return seconds_of_latest_run; }
 
 void Staging::download(const Result& result) {
-  std::vector<char> dense(have_same_layout(result.host, result.device) ? 0 : result.bytes);
-  gpu_.copy_to_host(dense.empty() ? result.host.data : dense.data(), result.device.data,
-                    result.bytes, stream_);
+  const size_t bytes = bytes_of(result.device);
+  std::vector<char> dense(have_same_layout(result.host, result.device) ? 0 : bytes);
+  gpu_.copy_to_host(dense.empty() ? result.host.data : dense.data(), result.device.data, bytes,
+                    stream_);
   gpu_.synchronize(stream_);
   if (dense.empty()) return;
   copy_elements(result.host, static_cast<char*>(result.host.data), result.device, dense.data(),

@@ -14,7 +14,10 @@ constexpr const char* kDTypeNames[] = {"fp32",     "fp16",     "bf16", "fp8",  "
 
 }  // namespace
 
-const char* name_of(DType dtype) { return kDTypeNames[static_cast<int>(dtype)]; }
+const char* name_of(DType dtype) {
+  if (dtype == DType::int64) return "int64";
+  return dtype == DType::boolean ? "bool" : kDTypeNames[static_cast<int>(dtype)];
+}
 
 DType dtype_named(std::string_view name) {
   const auto found = std::ranges::find(kDTypeNames, name);

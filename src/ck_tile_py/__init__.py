@@ -1,9 +1,10 @@
-"""Fast GEMM kernels for AMD GPUs, NVIDIA Hopper and CPUs, behind one API."""
+"""Fast GEMM and attention kernels for AMD GPUs, NVIDIA Hopper and CPUs, behind one API."""
 
 import importlib as _importlib
 import typing as _typing
 
 from . import _families  # noqa: F401 (it must come before their modules)
+from ._attention import attention, attention_backward, attention_kvcache
 from ._elementwise import add
 from ._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from ._gemm import PreshuffledWeight, gemm, grouped_gemm, preshuffle
@@ -33,6 +34,9 @@ __all__ = [
     "UnsupportedError",
     "Validation",
     "add",
+    "attention",
+    "attention_backward",
+    "attention_kvcache",
     "benchmark",
     "built_targets",
     "devices",

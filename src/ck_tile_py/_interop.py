@@ -55,25 +55,81 @@ def _library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def host_offsets(offsets: Any) -> NDArray[np.int32] | None:
-    """A list, or a host array of any integer type, as int32. None for anything else."""
-    if isinstance(offsets, list | tuple):
-        for index, value in enumerate(offsets):
-            if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-                raise TypeError(
-                    f"offsets[{index}] is a {type(value).__name__}, but must be an integer"
-                )
-        values = np.array([int(value) for value in offsets], dtype=object)
+def _host_array(array: Any, kinds: str) -> NDArray[Any] | None:
+    """As NumPy sees it, if it is on the host and its type is of one of these kinds."""
+    if _library_of(array) == "torch":
+        array = array.detach()
+    try:
+        values = array if isinstance(array, np.ndarray) else np.from_dlpack(array)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        return None
+    return values if values.dtype.kind in kinds and not np.ma.isMaskedArray(values) else None
+
+
+def _is_table(values: Sequence[Any]) -> bool:
+    return bool(values) and all(isinstance(row, list | tuple) for row in values)
+
+
+def _integers(argument: str, values: Sequence[Any]) -> list[int]:
+    for index, value in enumerate(values):
+        if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+            raise TypeError(
+                f"{argument}[{index}] is a {type(value).__name__}, but must be an integer"
+            )
+    return [int(value) for value in values]
+
+
+def host_integers(argument: str, given: Any, dtype: str) -> NDArray[Any] | None:
+    """A list, or a host array of any integer type, as `dtype`. None for anything else.
+
+    The shorter rows of a list of lists are padded with -1.
+    """
+    values: NDArray[Any] | None
+    if not isinstance(given, list | tuple):
+        values = _host_array(given, "iu")
+    elif _is_table(given):
+        rows = [_integers(f"{argument}[{index}]", row) for index, row in enumerate(given)]
+        width = max(map(len, rows))
+        values = np.array([row + [-1] * (width - len(row)) for row in rows], dtype=object)
     else:
-        try:
-            values = offsets if isinstance(offsets, np.ndarray) else np.from_dlpack(offsets)
-        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
-            return None
-        if values.dtype.kind not in "iu" or np.ma.isMaskedArray(values):
-            return None
-    if values.size and not -(2**31) <= int(values.min()) <= int(values.max()) < 2**31:
-        raise ValueError(f"offsets lie from {values.min()} to {values.max()}, but must fit int32")
-    return values.astype(np.int32)
+        values = np.array(_integers(argument, given), dtype=object)
+    if values is None:
+        return None
+    limits = np.iinfo(dtype)
+    if values.size and not limits.min <= int(values.min()) <= int(values.max()) <= limits.max:
+        raise ValueError(
+            f"the values of {argument} lie from {values.min()} to {values.max()}, "
+            f"but must fit {dtype}"
+        )
+    return values.astype(dtype)
+
+
+def host_offsets(offsets: Any) -> NDArray[np.int32] | None:
+    return host_integers("offsets", offsets, "int32")
+
+
+def _reals(argument: str, values: Sequence[Any]) -> list[float]:
+    return [real_number(f"{argument}[{index}]", value) for index, value in enumerate(values)]
+
+
+def host_reals(argument: str, given: Any) -> NDArray[np.float32] | None:
+    """A list, or a host array of floats, as fp32. None for anything else."""
+    values: NDArray[Any] | None
+    if not isinstance(given, list | tuple):
+        values = _host_array(given, "f")
+    elif not _is_table(given):
+        values = np.array(_reals(argument, given))
+    elif len(set(map(len, given))) == 1:
+        values = np.array([_reals(f"{argument}[{index}]", row) for index, row in enumerate(given)])
+    else:
+        raise ValueError(f"{argument} has rows of unlike lengths, but they must have one length")
+    if values is None:
+        return None
+    with np.errstate(over="ignore"):
+        narrowed = values.astype(np.float32)
+    if (lost := values[np.isinf(narrowed) & np.isfinite(values)]).size:
+        raise ValueError(f"{argument} has {lost[0]}, which fp32 cannot hold")
+    return narrowed
 
 
 def stream_handle(stream: Any) -> int:
@@ -157,8 +213,24 @@ def is_immutable(array: Any) -> bool:
     return _library_of(array) == "jax"
 
 
-def empty_like(model: Any, shape: tuple[int, ...], dtype: str, stream: int) -> Any:
-    """A new array of the model's library, owned by `stream`; None if we must allocate it."""
+def empty_like(
+    model: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str, stream: int
+) -> Any:
+    """A new array of the model's library, owned by `stream`; None if we must allocate it.
+
+    `strides` are dense ones, or none for row-major.
+    """
+    if not strides:
+        return _row_major_like(model, shape, dtype, stream)
+    order = sorted(range(len(shape)), key=lambda d: -strides[d])
+    made = _row_major_like(model, tuple(shape[d] for d in order), dtype, stream)
+    if _library_of(made) == "torch":
+        # Detached, as autograd has rules of its own for views.
+        return made.as_strided(shape, strides).detach()
+    return None if made is None else made.transpose([order.index(d) for d in range(len(shape))])
+
+
+def _row_major_like(model: Any, shape: tuple[int, ...], dtype: str, stream: int) -> Any:
     library = _library_of(model)
     if library == "torch":
         torch = sys.modules["torch"]

@@ -62,7 +62,7 @@ def test_groups_of_tensors(place):
     lists = list(a.split([9, 0, 61])), list(b)
     assert grouped_error_ratio(ck.grouped_gemm(*lists), *lists) <= 1
     if place == "cuda":
-        with pytest.raises(TypeError, match=r"offsets has type torch\.int64, but must be int32"):
+        with pytest.raises(TypeError, match=r"offsets has type int64, but must be int32"):
             ck.grouped_gemm(a, b, offsets=on_host.cuda())
 
 

@@ -5,8 +5,21 @@
 
 namespace ckt {
 
-// int32 is only a result: that of an unscaled int8 product.
-enum class DType : int32_t { fp32, fp16, bf16, fp8, bf8, fp8_fnuz, bf8_fnuz, int8, int32 };
+// int32 is the result of an unscaled int8 product. The types after it are those of indices and
+// masks as they come from a caller: no kernel is told them, and no dtype argument names them.
+enum class DType : int32_t {
+  fp32,
+  fp16,
+  bf16,
+  fp8,
+  bf8,
+  fp8_fnuz,
+  bf8_fnuz,
+  int8,
+  int32,
+  int64,
+  boolean
+};
 
 struct Half {
   uint16_t bits;
@@ -29,6 +42,7 @@ using Fp8Fnuz = ByteFloat<DType::fp8_fnuz>;
 using Bf8Fnuz = ByteFloat<DType::bf8_fnuz>;
 
 CKT_INLINE constexpr int size_of(DType dtype) {
+  if (dtype == DType::int64) return 8;
   if (dtype == DType::fp32 || dtype == DType::int32) return 4;
   return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 1;
 }

@@ -16,6 +16,8 @@ class Staging {
   // Each repoints `array` at dense device memory with the same order of dimensions.
   void upload(StridedArray& array);
   void reserve_result(StridedArray& array);
+  // Both: the array goes there, and comes back as a result.
+  void upload_for_update(StridedArray& array);
 
   // Runs `operation`, waits for it, and writes the results' elements, and no others, to the host.
   void run(const std::function<void()>& operation);
@@ -27,10 +29,9 @@ class Staging {
   struct Result {
     StridedArray host;
     StridedArray device;
-    size_t bytes;
   };
 
-  size_t move_to_device(StridedArray& array);
+  void move_to_device(StridedArray& array);
   void download(const Result& result);
 
   Gpu& gpu_;
