@@ -9,8 +9,19 @@ from numpy.typing import NDArray
 
 from ._activation import Clamp
 from ._gemm import PreshuffledWeight
+from ._reference.arrays import float64
+from ._reference.attention import attention, attention_backward, attention_kvcache
+from ._reference.dropout import dropout_mask
 
-__all__ = ["add", "gemm", "grouped_gemm"]
+__all__ = [
+    "add",
+    "attention",
+    "attention_backward",
+    "attention_kvcache",
+    "dropout_mask",
+    "gemm",
+    "grouped_gemm",
+]
 
 _Float64 = NDArray[np.float64]
 # The depth, and the width of b, that one block scale covers.
@@ -39,11 +50,7 @@ def _refuse_weight(b: Any) -> None:
 
 def _float64(array: Any) -> _Float64:
     _refuse_weight(array)
-    if hasattr(array, "detach"):  # PyTorch
-        array = array.detach().cpu().double()
-    elif hasattr(array, "get"):  # CuPy
-        array = array.get()
-    return np.asarray(array).astype(np.float64)
+    return float64(array)
 
 
 def _tensors(d: Any) -> list[Any]:

@@ -64,6 +64,8 @@ def small_integers(shape, dtype, seed=0):
 
 def _poison(dtype):
     """NaN, or an integer that no sum survives."""
+    if dtype.kind == "b":
+        return True
     return np.iinfo(dtype).max // 3 * 2 if dtype.kind == "i" else np.nan
 
 
@@ -122,6 +124,7 @@ class _Tensor(ctypes.Structure):
 
 
 _DLPACK_CODES = {
+    "bool": 6,
     "int8": 0,
     "int32": 0,
     "int64": 0,
@@ -171,6 +174,11 @@ class TorchMirror:
         self._copy = torch.empty(shift + memory.size, dtype=torch.uint8, device="cuda")[shift:]
         self.address = self._copy.copy_(torch.from_numpy(memory)).data_ptr()
 
+    def tensor(self, view, offset):
+        """With `view`'s type, shape and strides, `offset` bytes in."""
+        elements = self._copy[offset:].view(getattr(torch_with_gpu(), view.dtype.name))
+        return elements.as_strided(view.shape, [stride // view.itemsize for stride in view.strides])
+
     def move_back(self, memory):
         memory[...] = self._copy.cpu().numpy()
 
@@ -201,43 +209,57 @@ def _arrays_in(value):
     return [value] if isinstance(value, np.ndarray) else []
 
 
+class Memories:
+    """All the memory that some arrays, or lists of arrays, are views of."""
+
+    def __init__(self, values, written):
+        views = _arrays_in([*values, written])
+        self._memories = {_memory_of(view).ctypes.data: _memory_of(view) for view in views}
+        self._before = {address: memory.copy() for address, memory in self._memories.items()}
+        self._written = [(view, view.copy()) for view in _arrays_in(written)]
+        self._mirrors = {}
+
+    def mirrored(self, view, as_torch=False):
+        """The same view of a copy on the GPU. Host arrays would get there as dense copies."""
+        if isinstance(view, list | tuple):
+            return type(view)(self.mirrored(entry) for entry in view)
+        if not isinstance(view, np.ndarray):
+            return view
+        origin = _memory_of(view).ctypes.data
+        if origin not in self._mirrors:
+            mirror_type = TorchMirror if torch_with_gpu() else HipMirror
+            self._mirrors[origin] = mirror_type(self._memories[origin])
+        mirror, offset = self._mirrors[origin], view.ctypes.data - origin
+        if as_torch and view.size and min(view.strides) >= 0:
+            return mirror.tensor(view, offset)
+        kind = 10 if arch_of("gpu").startswith("gfx") else 2
+        return DLPackView(view, mirror.address + offset, (kind, 0))
+
+    def take_written(self):
+        """Copies of what may be written, whose old values return. Nothing else may have changed."""
+        for origin, mirror in self._mirrors.items():
+            mirror.move_back(self._memories[origin])
+        results = [view.copy() for view, _ in self._written]
+        for view, old in self._written:
+            view[...] = old
+        for address, memory in self._memories.items():
+            assert np.array_equal(memory, self._before[address]), "memory outside `out` changed"
+        return results
+
+
 def run(operation, device, *arrays, out, **keywords):
     """Runs with the arrays' own strides and alignment, and checks that only `out` changed.
 
     Any argument may be a list of arrays.
     """
-    views = _arrays_in([*arrays, out, *keywords.values()])
-    memories = {_memory_of(view).ctypes.data: _memory_of(view) for view in views}
-    before = {address: memory.copy() for address, memory in memories.items()}
-    old_outs = [view.copy() for view in _arrays_in(out)]
-
+    memories = Memories([*arrays, *keywords.values()], out)
     if device == "gpu" and (torch_with_gpu() or os.environ.get("CK_TILE_HIP_LIBRARY")):
-        # Host arrays would reach the GPU as dense copies, so their memory is mirrored whole.
-        mirror_type = TorchMirror if torch_with_gpu() else HipMirror
-        mirrors = {address: mirror_type(memory) for address, memory in memories.items()}
-
-        def mirror(view):
-            if isinstance(view, list | tuple):
-                return [mirror(entry) for entry in view]
-            if not isinstance(view, np.ndarray):
-                return view
-            origin = _memory_of(view).ctypes.data
-            address = mirrors[origin].address + view.ctypes.data - origin
-            return DLPackView(view, address, (10 if arch_of(device).startswith("gfx") else 2, 0))
-
-        on_gpu = {name: mirror(value) for name, value in keywords.items()}
-        operation(*map(mirror, arrays), out=mirror(out), **on_gpu)
-        for address, memory in memories.items():
-            mirrors[address].move_back(memory)
+        on_gpu = {name: memories.mirrored(value) for name, value in keywords.items()}
+        operation(*map(memories.mirrored, arrays), out=memories.mirrored(out), **on_gpu)
     else:
         assert operation(*arrays, out=out, device=device, **keywords) is out
-
-    result = [view.copy() for view in out] if isinstance(out, list) else out.copy()
-    for view, old in zip(_arrays_in(out), old_outs, strict=True):
-        view[...] = old
-    for address, memory in memories.items():
-        assert np.array_equal(memory, before[address]), "memory outside `out` changed"
-    return result
+    results = memories.take_written()
+    return results if isinstance(out, list) else results[0]
 
 
 def _result_type(a):

@@ -1,0 +1,1 @@
+"""The parts of `ck.reference` that validation uses too."""
