@@ -37,6 +37,8 @@ foreach(family gemm attention elementwise measure)
     ckt_add_module(_${family} ${family}.cpp ${${family}_sources})
     target_include_directories(_${family} PRIVATE .)
     target_link_libraries(_${family} PRIVATE ckt_python ckt_${family})
+    # Most of each file's time would go on the same headers.
+    set_target_properties(_${family} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   endif()
 endforeach()
 

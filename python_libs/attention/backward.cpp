@@ -105,7 +105,7 @@ The other keywords are those of attention, less out. return_lse has no effect, s
 serves both calls.)";
 
 template <bool kReadsHostValues>
-void define(nb::module_& module, const char* name, const char* doc) {
+void define_backward(nb::module_& module, const char* name, const char* doc) {
   Operation::define_plain<backward_call<kReadsHostValues>>(
       module, name, {"dout", "q", "k", "v", "out", "lse"},
       attention_keywords({}, {{"deterministic", nb::bool_(true)},
@@ -121,8 +121,8 @@ void define(nb::module_& module, const char* name, const char* doc) {
 }  // namespace
 
 void define_attention_backward(nb::module_& module) {
-  define<true>(module, "attention_backward", kBackwardDoc);
-  define<false>(module, "attention_backward_unchecked", kUncheckedDoc);
+  define_backward<true>(module, "attention_backward", kBackwardDoc);
+  define_backward<false>(module, "attention_backward_unchecked", kUncheckedDoc);
 }
 
 }  // namespace ckt::python

@@ -36,6 +36,9 @@ class KvCache {
   bool knows_lengths() const { return !lengths_.is_given() || lengths_.is_known(); }
   bool knows_slots() const { return !slots_.is_given() || slots_.is_known(); }
   bool knows_new_keys() const { return !new_starts_ || new_starts_->is_known(); }
+  bool has_own_lengths() const { return lengths_.is_known() && lengths_.array().rank > 0; }
+  // All, or only the first if the host sees no difference between their lengths.
+  int64_t unlike_sequences() const;
   // Zero stands for a length or a count that is not known.
   int64_t length(int64_t sequence) const;
   int64_t new_keys(int64_t sequence) const;

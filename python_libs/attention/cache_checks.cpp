@@ -8,7 +8,7 @@ namespace ckt::python {
 
 int64_t KvCache::length(int64_t sequence) const {
   if (!lengths_.is_known()) return common_length_;
-  return lengths_[lengths_.array().rank > 0 ? sequence : 0];
+  return lengths_[has_own_lengths() ? sequence : 0];
 }
 
 int64_t KvCache::new_keys(int64_t sequence) const {
@@ -18,6 +18,11 @@ int64_t KvCache::new_keys(int64_t sequence) const {
 
 int64_t KvCache::entry(int64_t sequence, int64_t page) const {
   return pages_.is_given() ? pages_[slot(sequence) * pages_.row_stride() + page] : slot(sequence);
+}
+
+int64_t KvCache::unlike_sequences() const {
+  const bool differ = has_own_lengths() || (new_starts_ && new_starts_->is_known());
+  return differ ? problem_.params.sequences : smaller<int64_t>(problem_.params.sequences, 1);
 }
 
 void KvCache::check_slots() const {
@@ -30,10 +35,7 @@ void KvCache::check_slots() const {
 }
 
 void KvCache::check_lengths() const {
-  const bool is_each = lengths_.is_known() && lengths_.array().rank > 0;
-  const bool all_are_alike = !is_each && !(new_starts_ && new_starts_->is_known());
-  const int64_t sequences = problem_.params.sequences;
-  for (int64_t i = 0; i < (all_are_alike ? smaller<int64_t>(sequences, 1) : sequences); ++i) {
+  for (int64_t i = 0; i < unlike_sequences(); ++i) {
     if (length(i) >= 0 && length(i) <= cache_.capacity - new_keys(i)) continue;
     const std::string room =
         join("room for ", cache_.capacity, " keys a sequence",
@@ -45,7 +47,7 @@ void KvCache::check_lengths() const {
                                        ", but the cache has only ", room));
     }
     throw std::invalid_argument(join(
-        "cache_lengths", is_each ? join("[", i, "]") : "", " is ", length(i),
+        "cache_lengths", has_own_lengths() ? join("[", i, "]") : "", " is ", length(i),
         length(i) < 0     ? ", but must be 0 or more"
         : new_keys(i) > 0 ? join(" and k_new adds ", new_keys(i), ", but the cache has only ", room)
                           : ", but the cache has only " + room));
@@ -68,7 +70,7 @@ void KvCache::check_pages() const {
 
 void KvCache::check_appends() const {
   const bool may_meet = pages_.is_given() ? pages_.is_known() : slots_.is_given();
-  if (!appends() || !may_meet || !knows_slots() || !knows_lengths()) return;
+  if (cache_.new_keys == 0 || !may_meet || !knows_slots() || !knows_lengths()) return;
   struct Run {
     int64_t entry, first, end, sequence;
   };
@@ -98,9 +100,7 @@ void KvCache::check_appends() const {
 int32_t KvCache::longest_keys() const {
   if (!knows_lengths() || !knows_new_keys()) return 0;
   int64_t most = 0;
-  for (int64_t i = 0; i < problem_.params.sequences; ++i) {
-    most = larger(most, length(i) + new_keys(i));
-  }
+  for (int64_t i = 0; i < unlike_sequences(); ++i) most = larger(most, length(i) + new_keys(i));
   return static_cast<int32_t>(most);
 }
 

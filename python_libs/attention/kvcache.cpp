@@ -74,7 +74,7 @@ cu_seqlens_k: divides k_new and v_new, if cu_seqlens_q does not.
 The other keywords are those of attention. causal=True is "bottom_right".)";
 
 template <bool kReadsHostValues>
-void define(nb::module_& module, const char* name, const char* doc) {
+void define_kvcache(nb::module_& module, const char* name, const char* doc) {
   Operation::define<kvcache_call<kReadsHostValues>>(
       module, name, {"q", "k_cache", "v_cache", "cache_lengths"},
       attention_keywords({{"k_new"},
@@ -91,8 +91,8 @@ void define(nb::module_& module, const char* name, const char* doc) {
 }  // namespace
 
 void define_attention_kvcache(nb::module_& module) {
-  define<true>(module, "attention_kvcache", kKvCacheDoc);
-  define<false>(module, "attention_kvcache_unchecked", kUncheckedDoc);
+  define_kvcache<true>(module, "attention_kvcache", kKvCacheDoc);
+  define_kvcache<false>(module, "attention_kvcache_unchecked", kUncheckedDoc);
 }
 
 }  // namespace ckt::python

@@ -76,7 +76,7 @@ void PerHead::read(Inputs& inputs, const char* argument, nb::handle object,
 
   inputs.add_unplaced(array_);
   const int bytes = size_of(array_.dtype);
-  for (int64_t row = 0; row < rows; ++row) {
+  for (int64_t row = 0; row < rows && problem.heads > 0; ++row) {
     for (int64_t head = 0; head < problem.heads; ++head) {
       const char* value = static_cast<const char*>(array_.data) +
                           (row * stride_along(array_, 2) + head * stride_along(array_, 1)) * bytes;
