@@ -22,7 +22,9 @@ int64_t rows_of(const Shape& shape) { return shape.entries * shape.heads * shape
 void launch_append(Launches& launches, AttentionCacheParams& params) {
   AttentionParams& p = params.attention;
   const Shape of_q = shape_of_q(p);
-  map::AppendPlan plan{.problem = params};
+  map::AppendPlan plan{
+      .problem = params,
+      .padded_head_size = round_up(p.head_size, kVectorBytes / size_of(p.q.dtype))};
   if (p.cache.capacity && p.sequences) plan.new_rows = 2 * rows_of(shape_of_new(p, 1));
   plan.rows = plan.new_rows;
   if (params.rotary.pairs && !of_q.is_empty()) {
@@ -36,8 +38,7 @@ void launch_append(Launches& launches, AttentionCacheParams& params) {
   if (plan.rows == 0) return;
   const int pairs = params.rotary.pairs;
   const int of_keys = ceil_div(pairs, map::kAppendRun) +
-                      ceil_div(round_up(p.head_size, kVectorBytes / size_of(p.q.dtype)) - 2 * pairs,
-                               2 * map::kAppendRun);
+                      ceil_div(plan.padded_head_size - 2 * pairs, 2 * map::kAppendRun);
   const auto lanes =
       static_cast<unsigned>(larger(of_keys, ceil_div(p.v_head_size, 2 * map::kAppendRun)));
   plan.log2_lanes = std::bit_width(lanes - 1);

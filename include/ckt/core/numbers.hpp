@@ -125,4 +125,15 @@ CKT_INLINE Half round_to_half(float value) {
   return {static_cast<uint16_t>(result | ((bits >> 16) & 0x8000u))};
 }
 
+// To nearest, ties to even. What is too large, infinity too, becomes 448.
+CKT_INLINE Fp8 round_to_fp8(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value);
+  const uint32_t magnitude = smaller(bits & 0x7fffffffu, 0x43e00000u);
+  // Near 2^14 a float's last place is 2^-9, a subnormal's.
+  const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0x1p14f) - 0x46800000u;
+  const uint32_t normal = (magnitude - 0x3c000000u + 0x7ffffu + ((magnitude >> 20) & 1u)) >> 20;
+  const uint32_t finite = magnitude < 0x3c800000u ? subnormal : normal;
+  return {static_cast<uint8_t>((value != value ? 0x7fu : finite) | ((bits >> 24) & 0x80u))};
+}
+
 }  // namespace ckt

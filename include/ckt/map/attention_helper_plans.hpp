@@ -11,7 +11,8 @@ inline constexpr int kAppendRun = 8;
 // Rows go by new token, then the heads of k and those of v; and after those by query, then head.
 struct AppendPlan {
   AttentionCacheParams problem;
-  TensorRef turned_q = {};  // Its padding is written too.
+  TensorRef turned_q = {};
+  int32_t padded_head_size = 0;  // Of turned_q, whose padding is written too.
   int64_t new_rows = 0;
   int64_t rows = 0;
   int64_t first_block = 0;

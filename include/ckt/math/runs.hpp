@@ -15,7 +15,7 @@ CKT_DEVICE Array<float, N> widen_run(const Array<T, N>& elements) {
 
 // `is_vector` promises a whole, dense run on a multiple of its size or of kVectorBytes.
 template <class T, int N>
-CKT_DEVICE Array<float, N> load_run(const T* first, int64_t stride, int count, bool is_vector) {
+CKT_DEVICE Array<T, N> load_elements(const T* first, int64_t stride, int count, bool is_vector) {
   constexpr int kBytes = smaller<int>(N * sizeof(T), kVectorBytes);
   if constexpr (kBytes >= 4) {
     if (is_vector) {
@@ -26,7 +26,7 @@ CKT_DEVICE Array<float, N> load_run(const T* first, int64_t stride, int count, b
       for (int i = 0; i < kPieces; ++i) {
         pieces[i] = arch::global_load(reinterpret_cast<const Piece*>(first) + i);
       }
-      return widen_run(bit_cast<Array<T, N>>(pieces));
+      return bit_cast<Array<T, N>>(pieces);
     }
   }
   Array<T, N> elements = {};
@@ -34,7 +34,12 @@ CKT_DEVICE Array<float, N> load_run(const T* first, int64_t stride, int count, b
   for (int i = 0; i < N; ++i, first += stride) {
     if (i < count) elements[i] = arch::global_load(first);
   }
-  return widen_run(elements);
+  return elements;
+}
+
+template <class T, int N>
+CKT_DEVICE Array<float, N> load_run(const T* first, int64_t stride, int count, bool is_vector) {
+  return widen_run(load_elements<T, N>(first, stride, count, is_vector));
 }
 
 template <class T, int N>

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .attention_helpers import ATTENTION_HELPERS
 from .autofill import autofill, plainly_filled
 from .config import ATTENTION_OPS, KernelConfig, given_fields, is_wildcard
 from .elementwise import COPY_OPS
@@ -15,7 +16,7 @@ from .recipe import Problem, Recipe
 FAMILY_OF_OP = {"gemm": "gemm", "reduce": "gemm", "add": "elementwise"}
 FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
-FAMILY_OF_OP |= dict.fromkeys(ATTENTION_OPS, "attention")
+FAMILY_OF_OP |= dict.fromkeys([*ATTENTION_OPS, *ATTENTION_HELPERS], "attention")
 
 
 def recipe_of(config: KernelConfig) -> Recipe:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .attention import head_size_problems
+from .attention_helpers import ATTENTION_HELPERS, AttentionHelper
 from .config import (
     ATTENTION_NEEDS,
     ATTENTION_OPS,
@@ -39,6 +40,7 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
 HELPER_KINDS: dict[str, Kind] = {
     **dict.fromkeys(GEMM_HELPERS, Elementwise),
     **dict.fromkeys(MEASURING_OPS, Measuring),
+    **dict.fromkeys(ATTENTION_HELPERS, AttentionHelper),
 }
 
 # What is computed, and where. A correction never changes these.
