@@ -39,6 +39,12 @@ foreach(family gemm attention elementwise measure)
     target_link_libraries(_${family} PRIVATE ckt_python ckt_${family})
     # Most of each file's time would go on the same headers.
     set_target_properties(_${family} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  else()
+    # One that an earlier configuration built would still be imported.
+    file(GLOB stale ${package_dir}/_${family}.*.so)
+    if(stale)
+      file(REMOVE ${stale})
+    endif()
   endif()
 endforeach()
 

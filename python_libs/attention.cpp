@@ -2,6 +2,7 @@
 #include "ckt/host/attention.hpp"
 #include "attention/operations.hpp"
 #include "family.hpp"
+#include "selection.hpp"
 
 namespace ckt::python {
 
@@ -10,6 +11,7 @@ NB_MODULE(_attention, module) {
   define_attention(module);
   define_attention_backward(module);
   define_attention_kvcache(module);
+  define_attention_selection(module);
 }
 
 }  // namespace ckt::python

@@ -27,9 +27,7 @@ KvCache::KvCache(Inputs& inputs, const CacheArguments& given, AttentionProblem& 
   cache_.length = static_cast<int32_t>(common_length_);
   problem.reach.keys = longest_keys();
   read_rotary(inputs, given);
-  if (const int32_t splits = read_count("num_splits", given.num_splits, kMaxPositions)) {
-    problem.options.schedule = {.kind = Schedule::Kind::split_k, .splits = splits};
-  }
+  problem.options.schedule = read_splits(given.num_splits);
 }
 
 void KvCache::read_slots(Inputs& inputs, const CacheArguments& given) {

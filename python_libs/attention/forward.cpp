@@ -7,7 +7,7 @@ namespace {
 struct ForwardArguments {
   nb::handle q, k, v;
   AttentionArguments shared;
-  nb::handle out;
+  nb::handle num_splits, out;
   Whereabouts where;
 };
 
@@ -22,6 +22,7 @@ nb::object forward_call(const ForwardArguments& given) {
   inputs.read(problem.v, "v", given.v);
   problem.read_sizes(inputs);
   problem.read_options(inputs, given.where, "attention");
+  problem.options.schedule = read_splits(given.num_splits);
   problem.prepare_results(inputs, given.out);
   inputs.place();
   call.run([&] {
@@ -62,15 +63,16 @@ descale: for fp8, the three factors of q, k and v. Each is a number, or an fp32 
     to its tensor's shape without the last dimension; ceil(length / 128) of them scale blocks.
 return_lse: gives (result, lse). lse is each row's natural log-sum-exp in fp32: (batch, heads,
     queries), or (heads, tokens) if packed.
+num_splits: the most parts into which the keys are cut. None or 0 lets the cost model choose.
 out, device, stream, kernel: as for gemm. allow_tf32 is accepted, and no kernel uses it.)";
 
 }  // namespace
 
 void define_attention(nb::module_& module) {
-  Operation::define<forward_call<true>>(module, "attention", {"q", "k", "v"}, attention_keywords(),
-                                        kForwardDoc);
+  Operation::define<forward_call<true>>(module, "attention", {"q", "k", "v"},
+                                        attention_keywords({}, {{"num_splits"}}), kForwardDoc);
   Operation::define<forward_call<false>>(module, "attention_unchecked", {"q", "k", "v"},
-                                         attention_keywords(), kUncheckedDoc);
+                                         attention_keywords({}, {{"num_splits"}}), kUncheckedDoc);
 }
 
 }  // namespace ckt::python

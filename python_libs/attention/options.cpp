@@ -101,4 +101,9 @@ int32_t read_count(const char* argument, nb::handle value, int32_t most) {
   return static_cast<int32_t>(smaller<int64_t>(count, most));
 }
 
+Schedule read_splits(nb::handle value) {
+  const int32_t splits = read_count("num_splits", value, kMaxPositions);
+  return splits ? Schedule{.kind = Schedule::Kind::split_k, .splits = splits} : Schedule{};
+}
+
 }  // namespace ckt::python

@@ -3,6 +3,7 @@
 
 #include "arguments.hpp"
 #include "ckt/core/attention_params.hpp"
+#include "ckt/core/schedule.hpp"
 #include "operation.hpp"
 
 namespace ckt::python {
@@ -26,5 +27,8 @@ void read_scalars(const AttentionArguments& given, AttentionParams& problem);
 
 // Not negative, or zero for None. It is cut to `most`.
 int32_t read_count(const char* argument, nb::handle value, int32_t most);
+
+// What `num_splits` asks for.
+Schedule read_splits(nb::handle value);
 
 }  // namespace ckt::python

@@ -48,6 +48,7 @@ def attention(
     v: Any,
     *,
     return_lse: Literal[False] = False,
+    num_splits: int | None = None,
     out: _Array | None = None,
     **options: Unpack[_Options],
 ) -> _Array: ...
@@ -58,6 +59,7 @@ def attention(
     v: Any,
     *,
     return_lse: Literal[True],
+    num_splits: int | None = None,
     out: _Array | None = None,
     **options: Unpack[_Options],
 ) -> tuple[_Array, _Array]: ...
@@ -68,6 +70,7 @@ def attention(
     v: Any,
     *,
     return_lse: bool,
+    num_splits: int | None = None,
     out: _Array | None = None,
     **options: Unpack[_Options],
 ) -> _Array | tuple[_Array, _Array]: ...
@@ -124,3 +127,9 @@ attention_backward_unchecked = attention_backward
 attention_kvcache_unchecked = attention_kvcache
 
 def kernels(arch: str, /) -> list[_runtime.Kernel]: ...
+
+class Form:
+    def __init__(self, fields: dict[str, Any], /) -> None: ...
+    def select(self, policy: _runtime.Policy, site: _runtime.Site, /) -> _runtime.Kernel: ...
+    def explain(self, policy: _runtime.Policy, site: _runtime.Site, /) -> _runtime.Findings: ...
+    def key(self) -> str: ...

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _elementwise, _gemm, _runtime
+from . import _attention, _elementwise, _gemm, _runtime
 from ._explanation import Explanation, explanation_of
 from ._kernel import Kernel, wrap
 from ._problem_text import parse_problem
@@ -92,6 +92,41 @@ class Dispatcher:
     def add(self, x: _Array, y: Any, *, kernel: Any = None, **options: Any) -> _Array:
         """`ck.add`. Its kernels have no cost model, so every strategy takes the first that fits."""
         return _elementwise.add(x, y, kernel=self._passed(kernel), **options)
+
+    def attention(self, q: Any, k: Any, v: Any, *, kernel: Any = None, **options: Any) -> Any:
+        """`ck.attention`. A `kernel` must be in the registry."""
+        return _attention.attention(q, k, v, kernel=self._passed(kernel), **options)
+
+    def attention_backward(
+        self,
+        dout: Any,
+        q: Any,
+        k: Any,
+        v: Any,
+        out: Any,
+        lse: Any,
+        *,
+        kernel: Any = None,
+        **options: Any,
+    ) -> Any:
+        """`ck.attention_backward`. A `kernel` must be in the registry."""
+        passed = self._passed(kernel)
+        return _attention.attention_backward(dout, q, k, v, out, lse, kernel=passed, **options)
+
+    def attention_kvcache(
+        self,
+        q: Any,
+        k_cache: Any,
+        v_cache: Any,
+        cache_lengths: Any,
+        *,
+        kernel: Any = None,
+        **options: Any,
+    ) -> Any:
+        """`ck.attention_kvcache`. A `kernel` must be in the registry."""
+        return _attention.attention_kvcache(
+            q, k_cache, v_cache, cache_lengths, kernel=self._passed(kernel), **options
+        )
 
     def _passed(self, kernel: Any) -> Any:
         """What the native operation takes as `kernel=`."""

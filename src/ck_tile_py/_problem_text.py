@@ -1,35 +1,18 @@
 """Reads a problem from text: its key, its `str`, or the words that a person would type."""
 
-import dataclasses
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ._attention_problem import OP_SPELLINGS
 from ._generator.config import DTYPE_SPELLINGS, dtype_spelt
-from ._problems import GemmProblem
+from ._problem_forms import TUNED_OPS, TextForm, form_of_fields, form_of_words, is_a_field
+from ._problems import Problem
 
-_FIELDS = {field.name: field for field in dataclasses.fields(GemmProblem)}
-_FLAGS = ("allow_tf32", "bias", "c", "preshuffled")
-_COUNTS = ("m", "n", "k", "batch", "groups", "d")
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _ABSENT = ("", "none", "null")
-_SYNONYMS = {
-    "tf32": "allow_tf32",
-    "type": "dtype",
-    "datatype": "dtype",
-    "data_type": "dtype",
-    "dtype_a": "dtype",
-    "batch_count": "batch",
-    "batch_size": "batch",
-}
-
-
-def field_named(name: str) -> str | None:
-    """The field that `name` spells, in any case, and with spaces or hyphens for underscores."""
-    spelling = re.sub(r"[\s-]+", "_", name.strip().lower())
-    spelling = _SYNONYMS.get(spelling, spelling)
-    return spelling if spelling in _FIELDS or spelling == "op" else None
 
 
 def schedule_spelt(text: str) -> str:
@@ -39,33 +22,45 @@ def schedule_spelt(text: str) -> str:
 
 def problem_of_fields(
     given: Iterable[tuple[str, Any]], defaults: Mapping[str, Any] | None = None
-) -> GemmProblem:
+) -> Problem:
     """Values may be text. Raises ValueError or TypeError."""
+    given = list(given)
+    form = form_of_fields([(name, value) for name, value in given if not _is_absent(value)])
     values: dict[str, Any] = {}
     for name, value in given:
-        field = field_named(name)
+        field = form.field_named(name)
+        if field is None and _is_absent(value) and is_a_field(name):
+            continue  # A table of several operations has the columns of all.
         if field is None:
-            nearest = difflib.get_close_matches(name[:64].lower(), _FIELDS, n=1, cutoff=0)[0]
+            nearest = difflib.get_close_matches(name[:64].lower(), form.fields, n=1, cutoff=0)[0]
             raise ValueError(
                 f"{name[:64]!r} is not a field of a problem; the nearest is {nearest}. "
                 "A column or key whose name starts with _ is ignored"
             )
         if field in values:
             raise ValueError(f"{field} is given twice")
-        values[field] = _value_of(field, value)
-    if (op := values.pop("op", None)) not in (None, "gemm"):
-        raise ValueError(f"op is {op!r}, but must be 'gemm'")
-    if missing := [name for name in "mnk" if values.get(name) is None]:
-        raise ValueError(f"it lacks {' and '.join(missing)}: a problem has three sizes, M N K")
+        values[field] = _value_of(form, field, value)
+    if values.get("op") not in (None, *form.ops):
+        raise ValueError(f"op is {values['op']!r}, but must be one of {', '.join(TUNED_OPS)}")
+    if missing := [name for name in form.sizes if values.get(name) is None]:
+        raise ValueError(f"it lacks {' and '.join(missing)}: {form.size_rule}")
     stated = {name: value for name, value in values.items() if value is not None}
-    usual = {name: _value_of(name, value) for name, value in (defaults or {}).items()}
-    return GemmProblem(**{**usual, **stated})
+    usual = {
+        name: _value_of(form, name, value)
+        for name, value in (defaults or {}).items()
+        if form.field_named(name) or not is_a_field(name)
+    }
+    return form.make({**usual, **stated})
 
 
-def _value_of(field: str, value: Any) -> Any:
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in _ABSENT)
+
+
+def _value_of(form: TextForm, field: str, value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if field in _FLAGS and isinstance(value, int):
+    if field in form.flags and isinstance(value, int):
         value = str(value)
     if not isinstance(value, str):
         return value
@@ -76,38 +71,40 @@ def _value_of(field: str, value: Any) -> Any:
         return dtype_spelt(text)
     if field == "schedule":
         return schedule_spelt(text)
-    if field in _FLAGS:
-        return _TRUTHS.get(text, value)
-    if field in _COUNTS and re.fullmatch(r"[1-9][0-9]{0,2}([,_'\s][0-9]{3}){1,6}", text):
+    if field in form.flags:
+        return _TRUTHS.get(text, text)
+    if field in form.counts and re.fullmatch(r"[1-9][0-9]{0,2}([,_'\s][0-9]{3}){1,6}", text):
         return int(re.sub("[^0-9]", "", text))
     # An exponent passes only if every digit is there, as 1.43e4 may be a rounded 14336.
     scientific = re.fullmatch(r"[1-9](?:\.([0-9]*))?e\+?([0-9]{1,2})", text)
-    if field in _COUNTS and scientific and len(scientific[1] or "") >= int(scientific[2]):
-        return _value_of(field, float(text))
+    if field in form.counts and scientific and len(scientific[1] or "") >= int(scientific[2]):
+        return _value_of(form, field, float(text))
     # "4.000" may mean four thousand, so only the ".0" or ".00" of a spreadsheet passes.
-    if field in _COUNTS and (number := re.fullmatch(r"([+-]?[0-9]{1,20})(\.00?)?", text)):
+    if field in form.counts and (number := re.fullmatch(r"([+-]?[0-9]{1,20})(\.00?)?", text)):
         return int(number[1])
     return text
 
 
 def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
-    """Of `[gemm] M N K` or `MxNxK`, a type, `to` a type, a layout, flags and `field=value`."""
+    """Of an operation, sizes apart or as `MxNxK`, a type, a layout, flags and `field=value`."""
+    words = [word.strip().lower() for word in words if word.strip()]
+    form = form_of_words(words)
     found: list[tuple[str, str]] = []
     sizes: list[str] = []
     previous = ""
-    for word in filter(None, (word.strip().lower() for word in words)):
+    for word in words:
         if "=" in word:
             name, _, value = word.partition("=")
             found.append((name, value))
         elif re.fullmatch(r"[+-]?[0-9][0-9.]*([x*\u00d7][0-9.]*)*", word):
             sizes += filter(None, re.split("[x*\u00d7]", word))
-        elif word == "gemm":
+        elif word in form.ops:
             found.append(("op", word))
         elif dtype_spelt(word) in DTYPE_SPELLINGS:
             found.append(("out_dtype" if previous == "to" else "dtype", word))
         elif re.fullmatch("[rc]{3}", word):
             found.append(("layout", word))
-        elif field_named(word) in _FLAGS:
+        elif form.field_named(word) in form.flags:
             found.append((word, "1"))
         elif word not in ("to", "x", "\u00d7"):
             raise ValueError(
@@ -115,27 +112,30 @@ def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
                 "or field=value"
             )
         previous = word
-    if len(sizes) not in (0, 3):
-        raise ValueError(f"it has {len(sizes)} sizes, but a problem has three sizes, M N K")
-    return [*zip("mnk", sizes, strict=False), *found]
+    if len(sizes) not in (0, len(form.sizes)):
+        raise ValueError(f"it has {len(sizes)} sizes, but {form.size_rule}")
+    return [*zip(form.sizes, sizes, strict=False), *found]
 
 
 def words_of(text: str) -> list[str]:
-    return re.split(r"[\s,;|()\[\]\"']+", re.sub(r"\s*=\s*", "=", text))
+    text = re.sub(r"\s*=\s*", "=", text)
+    text = re.sub(r"(?i)(window=)[(\[]?(-?\d+)\s*,\s*(-?\d+)", r"\1\2:\3", text)
+    return re.split(r"[\s,;|()\[\]\"']+", text)
 
 
-def parse_problem(text: str, defaults: Mapping[str, Any] | None = None) -> GemmProblem:
+def parse_problem(text: str, defaults: Mapping[str, Any] | None = None) -> Problem:
     """Such as "4096 4096 4096 bf16" or "gemm 16x4096x512 bf16 rcr bias=1 activation=gelu"."""
     return problem_of_fields(fields_of_words(words_of(text)), defaults)
 
 
-def split_problems(words: Iterable[str], defaults: Mapping[str, Any]) -> list[GemmProblem]:
+def split_problems(words: Iterable[str], defaults: Mapping[str, Any]) -> list[Problem]:
     """Of a command line, where a problem runs from its sizes to the next one's."""
     groups: list[list[str]] = []
     sizes = 0
-    for word in filter(None, words_of(" ".join(words))):
+    for word, following in itertools.pairwise([*filter(None, words_of(" ".join(words))), ""]):
         count = len(re.findall("[0-9]+", word)) if word[0].isdigit() else 0
-        if not groups or (sizes >= 3 and (count or word == "gemm")):
+        starts_one = count or word == "gemm" or (word in OP_SPELLINGS and following[:1].isdigit())
+        if not groups or (starts_one and sizes >= len(form_of_words(groups[-1]).sizes)):
             groups.append([])
             sizes = 0
         groups[-1].append(word)

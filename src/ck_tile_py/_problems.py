@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
 from typing import Any
 
@@ -32,6 +32,22 @@ class Problem:
     # In a slot, so that `vars` gives the fields alone.
     __slots__ = ("_form",)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state)
+
+    @property
+    def flops(self) -> int:
+        raise NotImplementedError
+
+    def _given(self) -> dict[str, Any]:
+        """The keywords that are not at their defaults."""
+        every = fields(self)  # type: ignore[arg-type]
+        values = ((field, getattr(self, field.name)) for field in every if field.kw_only)
+        return {field.name: value for field, value in values if value != field.default}
+
     def _select(self, policy: _runtime.Policy, site: _runtime.Site) -> _runtime.Kernel:
         raise NotImplementedError
 
@@ -44,6 +60,9 @@ class Problem:
 
     def _admits(self, schedule: Schedule) -> bool:
         """Whether a tuned entry may run a call of this problem so."""
+        raise NotImplementedError
+
+    def _with_schedule(self, schedule: Schedule | None) -> "Problem":
         raise NotImplementedError
 
 
@@ -125,12 +144,6 @@ class GemmProblem(Problem):
         state["m"], state["n"], state["k"] = m, n, k
         object.__setattr__(self, "_form", form)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        GemmProblem.__init__(self, **state)
-
     @property
     def result_dtype(self) -> str:
         """`out_dtype`, or the default for these operands."""
@@ -139,11 +152,6 @@ class GemmProblem(Problem):
     @property
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
-
-    def _given(self) -> dict[str, Any]:
-        """The keywords that are not at their defaults."""
-        values = ((field, getattr(self, field.name)) for field in fields(self) if field.kw_only)
-        return {field.name: value for field, value in values if value != field.default}
 
     def __repr__(self) -> str:
         shown = {name: getattr(self, name) for name in ("m", "n", "k", "dtype", "layout")}
@@ -179,6 +187,9 @@ class GemmProblem(Problem):
         # A call that does not ask for it gives the same bits every time.
         return not (isinstance(schedule, StreamK) and schedule.reduction == "atomic")
 
+    def _with_schedule(self, schedule: Schedule | None) -> "GemmProblem":
+        return replace(self, schedule=schedule)
+
 
 def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
     """Checks all fields but the sizes. Gives their canonical values, and their native form."""
@@ -192,10 +203,10 @@ def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
     if v["preshuffled"]:
         v["layout"] = f"{v['layout'][0]}c{v['layout'][2]}"
     v["d"] = whole_number("d", v["d"], 0, _MOST_D_TENSORS)
-    _require_among("d_op", v["d_op"], ("add", "multiply"))
+    require_among("d_op", v["d_op"], ("add", "multiply"))
     v["d_op"] = v["d_op"] if v["d"] else "add"
     v["activation"] = "clamp" if isinstance(v["activation"], Clamp) else v["activation"]
-    _require_among("activation", v["activation"], (*_ACTIVATIONS, None))
+    require_among("activation", v["activation"], (*_ACTIVATIONS, None))
     _settle_work(v)
     result = _settle_types(v)
     explicit = {
@@ -210,11 +221,13 @@ def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
 _remembered_variant = functools.lru_cache(maxsize=1024, typed=True)(_variant)
 
 
-def _require_among(argument: str, value: Any, allowed: tuple[str | None, ...]) -> None:
+def require_among(
+    argument: str, value: Any, allowed: tuple[str | None, ...], others: str = ""
+) -> None:
     is_text = isinstance(value, str)
     if not (is_text or value is None) or value not in allowed:
         raise (ValueError if is_text else TypeError)(
-            f"{argument} is {value!r}, but must be {_listed(tuple(map(repr, allowed)))}"
+            f"{argument} is {value!r}, but must be {others}{_listed(tuple(map(repr, allowed)))}"
         )
 
 
@@ -246,18 +259,18 @@ def _settle_work(v: dict[str, Any]) -> None:
 
 def _settle_types(v: dict[str, Any]) -> str:
     """The types and the scales, which bear on the result's type. Gives that type."""
-    dtype = v["dtype"] = _dtype("dtype", v["dtype"], tuple(ELEMENT_BYTES))
+    dtype = v["dtype"] = checked_dtype("dtype", v["dtype"], tuple(ELEMENT_BYTES))
     if v["dtype_b"] is not None:
         partners = (dtype, BYTE_FLOATS[dtype]) if dtype in BYTE_FLOATS else (dtype,)
-        dtype_b = _dtype("dtype_b", v["dtype_b"], partners, f", as dtype is {dtype}")
+        dtype_b = checked_dtype("dtype_b", v["dtype_b"], partners, f", as dtype is {dtype}")
         v["dtype_b"] = None if dtype_b == dtype else dtype_b
 
-    _require_among("scale_a", v["scale_a"], ("tensor", "row", "block", None))
-    _require_among("scale_b", v["scale_b"], ("tensor", "column", "block", None))
+    require_among("scale_a", v["scale_a"], ("tensor", "row", "block", None))
+    require_among("scale_b", v["scale_b"], ("tensor", "column", "block", None))
     result = usual_result(dtype, bool(v["scale_a"] or v["scale_b"]))
     if v["out_dtype"] is not None:
         allowed = (*WIDE_DTYPES, "int32") if result == "int32" else WIDE_DTYPES
-        result = _dtype("out_dtype", v["out_dtype"], allowed)
+        result = checked_dtype("out_dtype", v["out_dtype"], allowed)
     if result == "int32" and v["activation"] not in (None, "relu", "clamp"):
         raise ValueError(
             f"activation is {v['activation']!r}, but an int32 result takes only relu or a Clamp"
@@ -269,7 +282,7 @@ def _settle_types(v: dict[str, Any]) -> str:
     return result
 
 
-def _dtype(argument: str, value: Any, allowed: tuple[str, ...], why: str = "") -> str:
+def checked_dtype(argument: str, value: Any, allowed: tuple[str, ...], why: str = "") -> str:
     name = our_dtype_name(value)
     if name is None or name not in allowed:
         raise TypeError(f"{argument} is {value!r}, but must be one of {', '.join(allowed)}{why}")

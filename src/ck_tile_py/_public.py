@@ -1,6 +1,7 @@
 """The part of the package's top level that is written in Python."""
 
 from ._activation import Clamp
+from ._attention_problem import AttentionProblem
 from ._devices import Device, built_targets, devices
 from ._dispatcher import Dispatcher
 from ._errors import publish
@@ -14,6 +15,7 @@ from ._selection import explain, select
 
 __all__ = [
     "ANY_INT",
+    "AttentionProblem",
     "Clamp",
     "Correction",
     "DataParallel",
@@ -37,4 +39,4 @@ __all__ = [
 
 publish(Clamp, Device, Explanation, GemmProblem, Kernel, KernelConfig, Registry, Resources)
 publish(Correction, DataParallel, SplitK, StreamK)
-publish(Dispatcher)
+publish(AttentionProblem, Dispatcher)

@@ -19,7 +19,6 @@ from ._generator.config import (
 from ._generator.targets import canonical_arch
 from ._kernel import Kernel
 from ._lookup import kernel_for, kernel_named, kernel_of, kernels_of, unknown_name, with_widest_isa
-from ._lookup import native_attention_kernel as native_attention_kernel
 from ._problems import whole_number
 
 if TYPE_CHECKING:

@@ -33,7 +33,10 @@ def explain(
 
 def checked(problem: object) -> Problem:
     if not isinstance(problem, Problem):
-        raise TypeError(f"problem is a {type(problem).__name__}, but must be a GemmProblem")
+        raise TypeError(
+            f"problem is a {type(problem).__name__}, but must be "
+            "a GemmProblem or an AttentionProblem"
+        )
     return problem
 
 

@@ -206,7 +206,7 @@ def test_a_damaged_file_is_survived_and_kept(tuning_folder, bring, damage):
 
 
 def test_a_newer_format_is_refused_and_left_alone(tuning_folder, bring):
-    best, newer, ours = serving("cpu")[0], document({"new": "shape"}, version=2), entry()
+    best, newer, ours = serving("cpu")[0], document({"new": "shape"}, version=3), entry()
     tuning_folder.mkdir()
     path = tuning_folder / "cpu.json"
     path.write_text(newer)
@@ -215,10 +215,10 @@ def test_a_newer_format_is_refused_and_left_alone(tuning_folder, bring):
         lambda: bring(ours),
         lambda: ck.tune(PROBLEM, "cpu"),
     ):
-        with pytest.raises(ck.ConfigError, match="has format_version 2"):
+        with pytest.raises(ck.ConfigError, match="has format_version 3"):
             call()
     output = run_python(f"import os; os.dup2(1, 2)\n{CALL}")
-    assert "has format_version 2" in output
+    assert "has format_version 3" in output
     assert output.endswith(f"{best}\n")
     assert path.read_text() == newer
 

@@ -4,32 +4,31 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from .._devices import devices
 from .._lookup import kernel_named
 from .._problem_text import schedule_spelt
-from .._problems import GemmProblem
 from .._registry import Registry
 from .._schedules import schedule_named
 from .kernel_options import config_of, fields_in
 from .output import print_table
 
 if TYPE_CHECKING:
-    from .._measuring.survey import Choice, Row
+    from .._measuring.survey import AnyProblem, Choice, Row
 
 _OUTPUT = click.Path(dir_okay=False, allow_dash=True)
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K]...")
+@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP BxHxQxKxD]...")
 @click.option("-m", "--m", type=int)
 @click.option("-n", "--n", type=int)
 @click.option("-k", "--k", type=int)
 @click.option("--dtype", help="For the problems that state none. Default: fp16.")
-@click.option("--layout", help="Likewise. Default: rcr.")
+@click.option("--layout", help="Likewise, for GEMM. Default: rcr.")
 @click.option(
     "--device", help="cpu, gpu, gpu:1 or sim:gfx942. Default: the first GPU, else the CPU."
 )
@@ -76,10 +75,12 @@ def bench(
     plot: str | None,
     **options: Any,
 ) -> None:
-    """Check and time GEMMs on random operands. The status is 1 if a result is wrong.
+    """Check and time problems on random operands. The status is 1 if a result is wrong.
 
     A FILE is a list of problems, or what a run wrote with CK_TILE_LOG=1; - is standard input.
     Words after a problem's sizes complete it, as in 16x4096x4096 bf16 bias=1 activation=gelu.
+    Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_backward
+    2x32x4096x4096x128 bf16 heads_kv=8 causal.
     """
     from .._files import write_atomically
     from .._measuring.survey import Survey
@@ -118,7 +119,7 @@ def bench(
     sys.exit(1 if complaints else 0)
 
 
-def _problems(words: Sequence[str], flags: dict[str, Any]) -> list[GemmProblem]:
+def _problems(words: Sequence[str], flags: dict[str, Any]) -> "list[AnyProblem]":
     from .tune import _problems as read_problems
 
     sizes = [str(flags[name]) for name in "mnk" if flags[name] is not None]
@@ -131,7 +132,7 @@ def _problems(words: Sequence[str], flags: dict[str, Any]) -> list[GemmProblem]:
         raise click.ClickException(str(error)) from error
     if not found:
         raise click.ClickException("there is no problem in what was given")
-    return [problem for problem in found if isinstance(problem, GemmProblem)]
+    return cast("list[AnyProblem]", list(found))
 
 
 def _choice(text: str, pool: Registry | None) -> "Choice":

@@ -3,13 +3,14 @@ from typing import Any
 import click
 
 from .._dispatcher import Dispatcher
+from .._problem_forms import form_of_fields
 from .._problem_text import fields_of_words, problem_of_fields, words_of
 from .._registry import Registry
 from .._selection import site_of
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[gemm] [M N K] [FIELD=VALUE]...")
+@click.argument("words", nargs=-1, metavar="[OP] [M N K | BxHxQxKxD] [FIELD=VALUE]...")
 @click.option("-m", "--m", type=int)
 @click.option("-n", "--n", type=int)
 @click.option("-k", "--k", type=int)
@@ -35,14 +36,18 @@ def explain(
     """Rank the kernels for a problem, say which runs, and why the others are refused.
 
     Words after the sizes complete the problem, as in 16x4096x4096 fp8 scale_a=row bias=1.
+    Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_kvcache
+    64x32x1x4096x128 bf16 heads_kv=8 page_size=16.
     """
     flagged = [(name, v) for name, v in flags.items() if v is not None and v is not False]
-    usage = "give three sizes: M N K, or MxNxK, or -m, -n and -k"
+    usage = "give three sizes: M N K, or MxNxK, or -m, -n and -k; or attention and its five"
     try:
         fields = [*fields_of_words(words_of(" ".join(words))), *flagged]
     except ValueError as error:
         raise click.UsageError(f"{error}; {usage}") from None
-    if sorted(name for name, _ in fields if name in ("m", "n", "k")) != ["k", "m", "n"]:
+    form = form_of_fields(fields)
+    named = (form.field_named(name) for name, _ in fields)
+    if sorted(name for name in named if name in form.sizes) != sorted(form.sizes):
         raise click.UsageError(usage)
     pool = Registry.load(registry, arch=site_of(arch, None).arch) if registry else None
     dispatcher = Dispatcher(pool, strategy)

@@ -4,6 +4,7 @@ from .. import __version__, _runtime
 from .._cache import cache_dir
 from .._devices import built_targets, devices
 from .._errors import DeviceError
+from .._families import LEFT_OUT
 from .._generator.cpu import ISAS
 from .._generator.targets import CPU, gpu_targets
 from .._lookup import kernels_of
@@ -15,6 +16,8 @@ def info() -> None:
     built = (f"{target} ({len(kernels_of(target))} kernels)" for target in built_targets())
     click.echo(f"ck_tile_py {__version__}")
     click.echo(f"Built targets: {', '.join(built)}")
+    for family in LEFT_OUT:
+        click.echo(f"Left out by CK_TILE_OPS: {family}")
     click.echo(f"Simulated targets: {', '.join(t for t in gpu_targets() if t.startswith('gfx'))}")
     click.echo(f"CPU instruction sets: {', '.join(filter(_runtime.cpu_supports, ISAS))}")
     click.echo(f"Kernel cache: {cache_dir()}")

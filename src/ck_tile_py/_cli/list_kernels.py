@@ -13,7 +13,8 @@ from .output import print_table
 @click.option("--arch", help="One target, which need not be built.")
 @click.option("--dtype", type=dtype_spelt, metavar="TEXT", help="Such as fp16 or fp8.")
 @click.option("--layout", help="Such as rcr.")
-def list_kernels(arch: str | None, **wanted: str | None) -> None:
+@click.option("--head-dim", type=int, help="The head size that an attention kernel was made for.")
+def list_kernels(arch: str | None, **wanted: str | int | None) -> None:
     """List the built-in kernels, with their registers and LDS."""
     kernels = Registry._of(arch, kernels_of(canonical_arch(arch)).values()) if arch else registry()
     rows = []

@@ -17,6 +17,11 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))
 
 
+def _numpy_type(name: str) -> np.dtype[Any]:
+    """A mask's type is none that a dtype argument may name."""
+    return np.dtype(bool) if name == "bool" else numpy_dtype(name)
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
     """A strided view of memory that `owner` keeps alive. Strides count elements.
@@ -33,7 +38,7 @@ class DeviceArray:
 
     @classmethod
     def empty(cls, device: _measure.Device, shape: Sequence[int], dtype: str) -> "DeviceArray":
-        buffer = _measure.Buffer(device, math.prod(shape) * numpy_dtype(dtype).itemsize)
+        buffer = _measure.Buffer(device, math.prod(shape) * _numpy_type(dtype).itemsize)
         return cls(buffer, device, buffer.address, dtype, tuple(shape), row_major_strides(shape))
 
     @classmethod
@@ -49,9 +54,9 @@ class DeviceArray:
     @classmethod
     def upload(cls, device: _measure.Device, array: NDArray[Any], stream: int = 0) -> "DeviceArray":
         """A dense copy, with the same order of dimensions in memory."""
-        dtype = dtype_name(array.dtype, "array")
+        dtype = "bool" if array.dtype == bool else dtype_name(array.dtype, "array")
         order = sorted(range(array.ndim), key=lambda d: -abs(array.strides[d]))
-        dense = np.asarray(array.transpose(order), numpy_dtype(dtype), order="C")
+        dense = np.asarray(array.transpose(order), _numpy_type(dtype), order="C")
         copy = cls.empty(device, dense.shape, dtype)
         _measure.upload(device, copy.address, dense.ctypes.data, dense.nbytes, stream)
         strides = tuple(copy.strides[order.index(d)] for d in range(array.ndim))
@@ -79,7 +84,7 @@ class DeviceArray:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(self.dtype_name)
+        return _numpy_type(self.dtype_name)
 
     @property
     def ndim(self) -> int:

@@ -8,29 +8,33 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import __version__, _measure
+from .._attention_problem import SIZES, AttentionProblem
 from .._dispatcher import Dispatcher
 from .._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from .._generator.config import KernelConfig, is_wildcard
 from .._kernel import Kernel, compile_all, last_kernel
-from .._problems import GemmProblem
+from .._lookup import covered
+from .._problems import GemmProblem, Problem
 from .._progress import progress_bar
 from .._registry import Registry
 from .._schedules import Schedule
 from .._selection import select
+from .attention_workload import AttentionWorkload
 from .timing import cache_flusher
 from .timings import Timings
 from .validation import Validation
-from .workload import GemmWorkload
+from .workload import GemmWorkload, Workload
 
 FORMAT_VERSION = 1
 
+AnyProblem = GemmProblem | AttentionProblem
 Choice = Kernel | KernelConfig | str
 """The text is "auto" or "all"."""
 
 
 @dataclass(frozen=True)
 class Row:
-    problem: GemmProblem
+    problem: Problem
     kernel: str
     schedule: str
     bytes: int = 0
@@ -82,6 +86,7 @@ class Survey:
         if self._validate != "none":
             _measure.device_named(self._against)
         self._flusher = cache_flusher()
+        self._has_attention = False
 
     @property
     def summary(self) -> str:
@@ -90,6 +95,9 @@ class Survey:
         flushed = ", caches flushed" if timing["flush_cache"] else ""
         timed = f"median of {timing['repeat']} calls, {timing['timer']} timer{flushed}"
         judge = {"cpu": "NumPy", "gpu": "the plain kernel"}.get(self._validate)
+        if judge and self._has_attention:
+            judge += "; attention against NumPy" * (self._validate == "gpu")
+            judge += ", on sampled rows where it is large"
         return "; ".join(
             [
                 f"{self.device.product}, {self.device.compute_units} {units}",
@@ -100,7 +108,7 @@ class Survey:
 
     def run(
         self,
-        problems: Sequence[GemmProblem],
+        problems: Sequence[AnyProblem],
         choices: Sequence[Choice],
         schedules: Sequence[Schedule | None],
         pool: Registry | None,
@@ -108,15 +116,21 @@ class Survey:
         """`pool` is what "auto" and "all" choose from, if not from the built-in kernels."""
         with progress_bar("Measuring", len(problems), None) as advance:
             for problem in problems:
-                workload = GemmWorkload(problem, self._name, against=self._against)
+                workload = self._workload(problem)
                 for schedule in schedules or [None]:
                     yield from self._rows(workload, choices, schedule or problem.schedule, pool)
                 del workload  # Before the next takes its memory.
                 advance()
 
+    def _workload(self, problem: AnyProblem) -> Workload:
+        if isinstance(problem, GemmProblem):
+            return GemmWorkload(problem, self._name, against=self._against)
+        self._has_attention = True
+        return AttentionWorkload(problem, self._name)
+
     def _rows(
         self,
-        workload: GemmWorkload,
+        workload: Workload,
         choices: Sequence[Choice],
         schedule: Schedule | None,
         pool: Registry | None,
@@ -124,8 +138,8 @@ class Survey:
         row = Row(workload.problem, "", schedule._name if schedule else "auto", workload.bytes)
         for choice in choices:
             try:
-                problem = dataclasses.replace(workload.problem, schedule=schedule)
-                runs = self._runs(problem, choice, pool)
+                problem = workload.problem._with_schedule(schedule)
+                runs = self._runs(problem, schedule, choice, pool)
             except (UnsupportedError, ConfigError) as error:
                 yield dataclasses.replace(row, kernel=str(choice), refusal=str(error))
                 continue
@@ -133,39 +147,45 @@ class Survey:
                 yield dataclasses.replace(row, **self._measured(workload, kernel, used))
 
     def _runs(
-        self, problem: GemmProblem, choice: Choice, pool: Registry | None
+        self, problem: Problem, schedule: Schedule | None, choice: Choice, pool: Registry | None
     ) -> Sequence[tuple[Kernel | KernelConfig | None, Schedule | None]]:
         if isinstance(choice, KernelConfig) and any(map(is_wildcard, vars(choice).values())):
-            return self._runs(problem, "all", self._matches(problem, choice))
+            return self._runs(problem, schedule, "all", self._matches(problem, choice))
         if not isinstance(choice, str):
-            return [(choice, problem.schedule)]
+            return [(choice, schedule)]
         if choice == "auto" and pool is None:
-            return [(None, problem.schedule)]
+            return [(None, schedule)]
         found = Dispatcher(pool).explain(
             problem, self.device.arch, compute_units=self.device.compute_units
         )
         # It raises if none can serve. The schedule may be a tuned entry's.
         runs: list[tuple[Kernel, Schedule | None]] = [(found.kernel, found.schedule)]
         if choice == "all":
-            runs = [(each.kernel, problem.schedule) for each in found.ranking]
+            runs = [(each.kernel, schedule) for each in found.ranking]
         with contextlib.suppress(BuildError):  # Each failure shows again in its own row.
             compile_all([kernel for kernel, _ in runs], simulate=self.is_simulated, progress=False)
         return runs
 
-    def _matches(self, problem: GemmProblem, config: KernelConfig) -> Registry:
-        """With the problem's target, types and layout, where it gives none."""
+    def _matches(self, problem: Problem, config: KernelConfig) -> Registry:
+        """With the problem's target, types, and layout or head sizes, where it gives none."""
+        if isinstance(problem, AttentionProblem):
+            usual = {"op": problem.op, "arch": self.device.arch, "dtype": problem.dtype}
+            config = _filled(config, usual)
+            needs = {n: v for n, v in problem._needs().items() if getattr(config, n) is None}
+            return Registry(repr(config)).add(covered(config, needs))
+        assert isinstance(problem, GemmProblem)
         # A column-major result runs as the transposed product.
         layout = problem.layout
         if layout[2] == "c":
             layout = (layout[1::-1] + "c").translate(str.maketrans("rc", "cr"))
-        usual = dataclasses.replace(select(problem, self.device.arch).config, layout=layout)
+        chosen = dataclasses.replace(select(problem, self.device.arch).config, layout=layout)
         names = ("op", "arch", "dtype", "dtype_b", "layout", "block_scales")
-        unsaid = {name: getattr(usual, name) for name in names if getattr(config, name) is None}
-        return Registry(repr(config)).add(dataclasses.replace(config, **unsaid))
+        usual = {name: getattr(chosen, name) for name in names}
+        return Registry(repr(config)).add(_filled(config, usual))
 
     def _measured(
         self,
-        workload: GemmWorkload,
+        workload: Workload,
         kernel: Kernel | KernelConfig | None,
         schedule: Schedule | None,
     ) -> dict[str, Any]:
@@ -195,13 +215,21 @@ class Survey:
         }
 
 
+def _filled(config: KernelConfig, usual: dict[str, Any]) -> KernelConfig:
+    """Its wildcards stay."""
+    unsaid = {name: value for name, value in usual.items() if getattr(config, name) is None}
+    return dataclasses.replace(config, **unsaid)
+
+
 def _entry(row: Row) -> dict[str, Any]:
     found, problem = row.validation, row.problem
     status = "refused" if row.refusal else "failed" if row.failure else "unchecked"
     names = ("median", "mean", "min", "max", "std", "samples")
+    is_gemm = isinstance(problem, GemmProblem)
+    fields = ("m", "n", "k", "dtype", "layout") if is_gemm else ("op", *SIZES, "dtype")
     return {
         "problem": str(problem),
-        **{name: getattr(problem, name) for name in ("m", "n", "k", "dtype", "layout")},
+        **{name: getattr(problem, name) for name in fields},
         "kernel": row.kernel,
         "schedule": row.schedule,
         "status": status if found is None else "passed" if found else "wrong",

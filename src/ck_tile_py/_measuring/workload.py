@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .. import _gemm, _measure
 from .._activation import Clamp
 from .._interop import numpy_dtype
-from .._problems import GemmProblem
+from .._problems import GemmProblem, Problem
 from .._validation import random_array
 from .arrays import DeviceArray
 from .products import SCALE_BLOCK
@@ -25,23 +25,81 @@ _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0x80
 _INT8_DEVIATION = 74
 
 
-class GemmWorkload:
+class Workload:
+    """What all families' workloads share. A subclass makes the arrays, which stay on the device."""
+
+    problem: Problem
+    out: Any
+
+    def __init__(self, device: Any, seed: int) -> None:
+        self.device = _measure.device_named(device)
+        self.bytes = 0
+        """Of all operands and the result: the least that a call moves."""
+        self._rng = np.random.default_rng(seed)
+        self._flusher = cache_flusher()
+
+    def run(self, kernel: Any = None, schedule: Any = None) -> Any:
+        raise NotImplementedError
+
+    def check(self, kernel: Any = None, schedule: Any = None) -> Validation:
+        raise NotImplementedError
+
+    def error(self, kernel: Any = None, schedule: Any = None) -> float:
+        """That of `check`: at most 1 is right."""
+        return self.check(kernel, schedule).error
+
+    def time(self, kernel: Any = None, schedule: Any = None, **options: Any) -> Timings:
+        """The options are `benchmark`'s."""
+        return benchmark(lambda: self.run(kernel, schedule), **options)
+
+    def _poison(self) -> None:
+        byte = _INTEGER_POISON if self.out.dtype == np.int32 else _FLOAT_POISON
+        if isinstance(self.out, DeviceArray):
+            self.out.owner.fill(byte * 0x01010101, 0)
+        else:
+            self.out[...] = np.full(self.out.itemsize, byte, np.uint8).view(self.out.dtype)
+
+    def _placed(self, array: NDArray[Any]) -> Any:
+        self.bytes += array.nbytes
+        return self._resident(array)
+
+    def _resident(self, array: NDArray[Any]) -> Any:
+        return DeviceArray.upload(self.device, array) if self.device.is_gpu else array
+
+    def _result(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> Any:
+        if not self.device.is_gpu:
+            return self._placed(_empty(shape, dtype, order))
+        self.bytes += math.prod(shape) * numpy_dtype(dtype).itemsize
+        stored = DeviceArray.empty(self.device, _stored_shape(shape, order), dtype)
+        return stored.transposed() if order == "c" else stored
+
+    def _random(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> Any:
+        return self._placed(self._drawn(shape, dtype, order))
+
+    def _drawn(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> NDArray[Any]:
+        array = _empty(shape, dtype, order)
+        flat = (array.swapaxes(-1, -2) if order == "c" else array).reshape(-1)
+        drawn = random_array(self._rng, (min(flat.size, _PERIOD),), dtype)
+        for start in range(0, flat.size, _PERIOD):
+            flat[start : start + _PERIOD] = drawn[: flat.size - start]
+        return array
+
+
+class GemmWorkload(Workload):
     """The arrays stay on the device, and the right result is computed once, when first needed.
 
     `against` is as for `validate`: by default a GPU checks its own results, and NumPy the others.
     """
 
+    problem: GemmProblem
+
     def __init__(
         self, problem: GemmProblem, device: Any = "cpu", *, against: Any = None, seed: int = 0
     ) -> None:
+        super().__init__(device, seed)
         self.problem = problem
-        self.device = _measure.device_named(device)
-        self.bytes = 0
-        """Of all operands and the result: the least that a call moves."""
         self._against = against
-        self._rng = np.random.default_rng(seed)
         self._expectation: Expectation | None = None
-        self._flusher = cache_flusher()
 
         p = problem
         batch = () if p.batch == 1 else (p.batch,)
@@ -50,7 +108,7 @@ class GemmWorkload:
         self._a = self._random((*batch, p.m, p.k), p.dtype, p.layout[0])
         self._b = self._random((*weights, p.k, p.n), p.dtype_b or p.dtype, p.layout[1])
         self._weight = _gemm.preshuffle(self._b, device=device) if p.preshuffled else self._b
-        self.out = self._result((*batch, p.m, p.n))
+        self.out = self._result((*batch, p.m, p.n), p.result_dtype, p.layout[2])
         self._keywords = {
             **self._epilogue((*batch, p.m, p.n)),
             **self._scales(batch, weights),
@@ -88,41 +146,6 @@ class GemmWorkload:
                 self._against,
             )
         return self._expectation.compare([DeviceArray.borrow("out", self.out)])
-
-    def error(self, kernel: Any = None, schedule: Any = None) -> float:
-        """That of `check`: at most 1 is right."""
-        return self.check(kernel, schedule).error
-
-    def time(self, kernel: Any = None, schedule: Any = None, **options: Any) -> Timings:
-        """The options are `benchmark`'s."""
-        return benchmark(lambda: self.run(kernel, schedule), **options)
-
-    def _poison(self) -> None:
-        byte = _INTEGER_POISON if self.problem.result_dtype == "int32" else _FLOAT_POISON
-        if isinstance(self.out, DeviceArray):
-            self.out.owner.fill(byte * 0x01010101, 0)
-        else:
-            self.out[...] = np.full(self.out.itemsize, byte, np.uint8).view(self.out.dtype)
-
-    def _placed(self, array: NDArray[Any]) -> Any:
-        self.bytes += array.nbytes
-        return DeviceArray.upload(self.device, array) if self.device.is_gpu else array
-
-    def _result(self, shape: tuple[int, ...]) -> Any:
-        dtype, order = self.problem.result_dtype, self.problem.layout[2]
-        if not self.device.is_gpu:
-            return self._placed(_empty(shape, dtype, order))
-        self.bytes += math.prod(shape) * numpy_dtype(dtype).itemsize
-        stored = DeviceArray.empty(self.device, _stored_shape(shape, order), dtype)
-        return stored.transposed() if order == "c" else stored
-
-    def _random(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> Any:
-        array = _empty(shape, dtype, order)
-        flat = (array.swapaxes(-1, -2) if order == "c" else array).reshape(-1)
-        drawn = random_array(self._rng, (min(flat.size, _PERIOD),), dtype)
-        for start in range(0, flat.size, _PERIOD):
-            flat[start : start + _PERIOD] = drawn[: flat.size - start]
-        return self._placed(array)
 
     def _epilogue(self, shape: tuple[int, ...]) -> dict[str, Any]:
         p = self.problem

@@ -2,13 +2,12 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._errors import BuildError, UnsupportedError
 from .._explanation import Estimate
 from .._kernel import Kernel
-from .._measuring.timings import Timings
-from .._measuring.validation import Validation
+from .._measuring.workload import Workload
 from .._problems import Problem
 from .._schedules import Schedule
 from .results import Rejection, Trial, TuningResult
@@ -22,11 +21,6 @@ _HOPELESS_RATIO, _HOPELESS_SECONDS = 3, 1e-3
 _KERNELS_REFINED = 3
 # So many of those within this ratio of the best are timed again, in turns.
 _FINALISTS, _FINALIST_RATIO, _FINAL_ROUNDS = 4, 1.25, 3
-
-
-class Workload(Protocol):
-    def check(self, kernel: Any, schedule: Any) -> Validation: ...
-    def time(self, kernel: Any, schedule: Any, **options: Any) -> Timings: ...
 
 
 class Family(Protocol):

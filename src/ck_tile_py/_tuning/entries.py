@@ -9,13 +9,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .._errors import ConfigError
+from .._families import LEFT_OUT
 from .._generator.json_text import Node, read_json
 from .._generator.targets import canonical_arch
 from .._problem_text import parse_problem
-from .._problems import Problem
+from .._problems import GemmProblem, Problem
 from .._schedules import Schedule, schedule_named
 
-FORMAT_VERSION = 1
+# Version 2 adds attention. A file without any keeps version 1, so older releases can share it.
+FORMAT_VERSION = 2
 _REQUIRED = ("arch", "device", "compute_units", "problem", "kernel", "schedule", "seconds")
 
 
@@ -62,13 +64,14 @@ def merged(*groups: Iterable[TunedEntry]) -> list[TunedEntry]:
 
 def to_json(entries: Iterable[TunedEntry]) -> str:
     """An entry a line, so that line tools and version control can work on it."""
-    lines = []
+    lines, version = [], 1
     for entry in entries:
+        version = version if isinstance(entry.problem, GemmProblem) else FORMAT_VERSION
         fields = {name: getattr(entry, name) for name in _REQUIRED}
         fields |= {"problem": entry._key, "schedule": entry.schedule._name}
         lines.append(json.dumps(fields | ({"among": entry.among} if entry.among else {})))
     body = ",".join(f"\n  {line}" for line in lines)
-    return f'{{"format_version": {FORMAT_VERSION}, "tuned": [{body}\n]}}\n'
+    return f'{{"format_version": {version}, "tuned": [{body}\n]}}\n'
 
 
 def read_entries(path: str | os.PathLike[str]) -> tuple[list[TunedEntry], list[ConfigError]]:
@@ -78,7 +81,7 @@ def read_entries(path: str | os.PathLike[str]) -> tuple[list[TunedEntry], list[C
     # Before all else, as a newer format may differ in any way.
     if version.value is not None and (number := version.integer(1, 2**63)) > FORMAT_VERSION:
         raise NewerFormatError(
-            f"{path} has format_version {number}, but this version of ck_tile_py reads only "
+            f"{path} has format_version {number}, but this version of ck_tile_py reads up to "
             f"{FORMAT_VERSION}; upgrade it"
         )
     if not {"format_version", "tuned"} & root.keys:
@@ -112,7 +115,7 @@ def _entry(node: Node) -> TunedEntry:
     if schedule is None or not problem._admits(schedule):
         raise members["schedule"].wrong(f"one that the tuner would try for {problem}")
     rivals = members["among"].items() if "among" in members else ()
-    return TunedEntry(
+    entry = TunedEntry(
         arch=arch,
         device=texts["device"],
         compute_units=members["compute_units"].integer(1, 1 << 16),
@@ -122,6 +125,10 @@ def _entry(node: Node) -> TunedEntry:
         seconds=_seconds(members["seconds"]),
         among=tuple(sorted({_kernel_name(rival) for rival in rivals})),
     )
+    if ("gemm" if isinstance(problem, GemmProblem) else "attention") in LEFT_OUT:
+        # This build cannot make the key, and must keep the entry for those that can.
+        vars(entry)["_key"] = texts["problem"]
+    return entry
 
 
 def _line(node: Node) -> str:

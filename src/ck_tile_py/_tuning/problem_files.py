@@ -13,14 +13,16 @@ from typing import Any
 
 from .._errors import ConfigError
 from .._generator.json_text import MAX_BYTES, Node, parse_json
-from .._problem_text import field_named, fields_of_words, problem_of_fields, words_of
+from .._problem_forms import has_every_size
+from .._problem_text import fields_of_words, problem_of_fields, words_of
 from .._problems import Problem
+from .entries import FORMAT_VERSION
 
 Fields = list[tuple[str, Any]]
 
 _LOG_MARK = "ck_tile_py: "
 # The kernel's name shows that the line was not cut short. Other output may come before or after.
-_LOGGED = re.compile(_LOG_MARK + r"(gemm \d+x\d+x\d+(?: [\w=]+(?::\w+)*)+): gemm_")
+_LOGGED = re.compile(_LOG_MARK + r"((gemm|attention)\w* \d+(?:x\d+)+(?: [\w=]+(?::\w+)*)+): \2_")
 # Columns and keys that describe a row to its reader.
 _NOTES = re.compile(
     r"|[_$].*|unnamed:.*|(name|label|layer|model|id|note|comment|remark|description|count|call)s?"
@@ -92,7 +94,7 @@ def _sift(lines: Iterable[str], source: str) -> tuple[dict[str, int] | None, lis
     for number, line in enumerate(lines, 1):
         if _LOG_MARK in line:
             logged = logged or {}
-            for key in _LOGGED.findall(line):
+            for key, _ in _LOGGED.findall(line):
                 logged.setdefault(key, number)
         elif logged is None and (size := size + len(line) + 1) <= MAX_BYTES:
             # Comments and code fences become empty lines, so that the others keep their numbers.
@@ -120,7 +122,7 @@ def _is_json(lines: list[str]) -> bool:
 def _json_rows(root: Node) -> Iterator[tuple[str, Fields]]:
     if {"problems", "format_version"} & root.keys:
         if (version := root.peek("format_version")).value is not None:
-            version.integer(1, 1)
+            version.integer(1, FORMAT_VERSION if "tuned" in root.keys else 1)
         if "tuned" in root.keys:
             nodes = [entry.peek("problem") for entry in root.peek("tuned").items()]
         else:
@@ -183,7 +185,7 @@ def _header_of(line: str) -> tuple[str | None, list[str]] | None:
         return None
     for delimiter in (*_DELIMITERS, None):
         names = _cells(line, delimiter)
-        if {"m", "n", "k"} <= set(map(field_named, names)):
+        if has_every_size(names):
             return delimiter, names
     return None
 

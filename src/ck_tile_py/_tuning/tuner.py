@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from .. import _measure, _runtime
+from .._attention_problem import AttentionProblem
 from .._devices import Device, devices
 from .._dispatcher import Dispatcher
 from .._errors import BuildError, UnsupportedError
@@ -19,13 +20,17 @@ from .._problems import GemmProblem, Problem
 from .._progress import progress_bar
 from .._registry import Registry
 from . import store
+from .attention import AttentionTuning
 from .contest import Contest, Family
 from .entries import TunedEntry, contest_of
 from .gemm import GemmTuning
 from .problem_files import is_path, read_problems
 from .results import Trial, TuningResult, TuningResults
 
-_FAMILIES: dict[type, Callable[[Any, int], Family]] = {GemmProblem: GemmTuning}
+_FAMILIES: dict[type, Callable[[Any, int], Family]] = {
+    GemmProblem: GemmTuning,
+    AttentionProblem: AttentionTuning,
+}
 
 
 def tune(
@@ -114,8 +119,8 @@ def problems_in(given: Any, defaults: Mapping[str, Any] | None = None) -> Iterat
                 yield from problems_in(item, defaults)
     else:
         raise TypeError(
-            f"problems has {given!r}, but must be a GemmProblem, (m, n, k), the path of a file, "
-            "or several of those"
+            f"problems has {given!r}, but must be a GemmProblem, an AttentionProblem, (m, n, k), "
+            "the path of a file, or several of those"
         )
 
 
