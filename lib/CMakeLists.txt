@@ -28,7 +28,7 @@ endfunction()
 
 ckt_add_family(copies)
 ckt_add_family(gemm cpu/gemm.cpp)
-ckt_add_family(attention)
+ckt_add_family(attention cpu/attention.cpp)
 ckt_add_family(elementwise cpu/add.cpp)
 ckt_add_family(measure)
 

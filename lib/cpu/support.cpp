@@ -246,4 +246,16 @@ float* scratch(Scratch buffer, int64_t count) {
   return buffers[static_cast<int>(buffer)].reserve(count * sizeof(float));
 }
 
+Workspace::Workspace(Scratch buffer, int64_t count) {
+  constexpr int64_t kFloatsInMebibyte = (1 << 20) / sizeof(float);
+  if (count > INT64_MAX / 8) throw std::bad_alloc();
+  is_own_ = count > kFloatsInMebibyte * (buffer == Scratch::task ? 4 : thread_count());
+  data_ =
+      is_own_ ? static_cast<float*>(allocate_pages(count * sizeof(float))) : scratch(buffer, count);
+}
+
+Workspace::~Workspace() {
+  if (is_own_) std::free(data_);
+}
+
 }  // namespace ckt::cpu

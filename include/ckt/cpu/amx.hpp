@@ -31,6 +31,15 @@ CKT_INLINE void load_tile(const float* source, int64_t stride) {
   asm volatile("tileloadd (%0,%1,4), %%tmm%c2" : : "r"(source), "r"(stride), "i"(kTile) : "memory");
 }
 
+// For data that is not wanted again soon.
+template <int kTile>
+CKT_INLINE void stream_tile(const float* source, int64_t stride) {
+  asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2"
+               :
+               : "r"(source), "r"(stride), "i"(kTile)
+               : "memory");
+}
+
 template <int kTile>
 CKT_INLINE void store_tile(float* target, int64_t stride) {
   asm volatile("tilestored %%tmm%c2, (%0,%1,4)"

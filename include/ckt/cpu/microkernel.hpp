@@ -33,13 +33,14 @@ struct TileProduct {
 };
 
 template <class Lanes, int kRows, int kVectors>
-CKT_INLINE void multiply_word(const float* a, const float* b, Lanes (&sums)[kRows][kVectors]) {
+CKT_INLINE void multiply_word(const float* a, int64_t a_stride, const float* b,
+                              Lanes (&sums)[kRows][kVectors]) {
   Vector columns[kVectors];
   CKT_CPU_UNROLL
   for (int j = 0; j < kVectors; ++j) columns[j] = load(b + j * kLanes);
   CKT_CPU_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    const Vector row = broadcast_word(a + i * kStripStride);
+    const Vector row = broadcast_word(a + i * a_stride);
     CKT_CPU_UNROLL
     for (int j = 0; j < kVectors; ++j) {
       sums[i][j] = multiply_add_words(row, columns[j], sums[i][j]);
@@ -81,13 +82,13 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
         for (int j = 0; j < kPrefetchedFloats; j += kCacheLineFloats) {
           __builtin_prefetch(b + kWordsAhead * kTileColumns + j);
         }
-        multiply_word(a, b, sums);
+        multiply_word(a, kStripStride, b, sums);
       }
     }
   }
   a = unknown(a);
 #pragma GCC unroll 1
-  for (; a != end; ++a, b += kTileColumns) multiply_word(a, b, sums);
+  for (; a != end; ++a, b += kTileColumns) multiply_word(a, kStripStride, b, sums);
   shared_lookahead = lookahead;
 
   float* target = product.sums;

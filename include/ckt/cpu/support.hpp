@@ -35,4 +35,18 @@ enum class Scratch { task, call };
 // same buffer. Throws std::bad_alloc.
 float* scratch(Scratch buffer, int64_t count);
 
+// The thread's scratch buffer if `count` floats are few enough to keep, or else memory of its own.
+class Workspace {
+ public:
+  Workspace(Scratch buffer, int64_t count);
+  Workspace(const Workspace&) = delete;
+  ~Workspace();
+
+  __attribute__((always_inline)) float* data() const { return data_; }
+
+ private:
+  bool is_own_;
+  float* data_;
+};
+
 }  // namespace ckt::cpu

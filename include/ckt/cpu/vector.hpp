@@ -113,6 +113,13 @@ CKT_INLINE Vector multiply_add_pairs(Vector a, Vector b, Vector sum) {
   return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
 #endif
 }
+
+// Both vectors as bf16, in order. Subnormals become zero.
+CKT_INLINE Vector round_to_pairs(Vector first, Vector second) {
+  Vector pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(first), "v"(second));
+  return pairs;
+}
 #endif
 
 CKT_INLINE NarrowBits to_bfloat16s(Vector values) {

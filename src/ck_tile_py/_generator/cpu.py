@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from .config import Value
+from .config import ATTENTION_OPS, Value
 from .recipe import Choices, Problem, Recipe, one_of
+from .targets import CPU
 
 # The widest first.
 ISAS = ("amx_bf16", "avx512_bf16", "avx512", "avx2", "portable")
-# These have a gemm of only some types, and leave all else to avx512.
+# These have gemm and attention of only some types, and leave all else to avx512.
 _AS_BF16 = ("bf16", "fp8", "bf8", "fp8_fnuz", "bf8_fnuz")  # All are exact in bf16.
 _GEMM_DTYPES = {"amx_bf16": (*_AS_BF16, "int8"), "avx512_bf16": _AS_BF16}
 BF16_ISAS = tuple(_GEMM_DTYPES)
@@ -33,11 +34,13 @@ class CpuKernel(Recipe):
     def problems(self) -> Iterator[Problem]:
         yield from one_of("isa", self.isa, ISAS)
         dtypes = _GEMM_DTYPES.get(self.isa)
-        if dtypes and (self.op != "gemm" or self.dtype not in dtypes):
-            text = (
-                f"{self.isa} has only a gemm of {', '.join(dtypes)}; "
-                f"use avx512 for {self.dtype} {self.op}"
+        if dtypes and (self.op == "add" or self.dtype not in dtypes):
+            has = (
+                "attention of bf16, fp8"
+                if self.op in ATTENTION_OPS
+                else f"a gemm of {', '.join(dtypes)}"
             )
+            text = f"{self.isa} has only {has}; use avx512 for {self.dtype} {self.op}"
             yield Problem("unsupported isa", ("isa",), text)
 
     def name_parts(self) -> list[str]:
@@ -77,3 +80,33 @@ class CpuGemm(CpuKernel):
 
     def name_parts(self) -> list[str]:
         return [self.isa, self.pipeline]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuAttention(CpuKernel):
+    pipeline: str
+
+    pipeline_name: ClassVar[str] = "flash"
+
+    @classmethod
+    def serves(cls, given: Mapping[str, Any]) -> bool:
+        return bool(given["arch"] == CPU)
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {**super().defaults(given), "pipeline": cls.pipeline_name}
+
+    @classmethod
+    def choices(cls, given: Mapping[str, Any]) -> Choices:
+        return {**super().choices(given), "pipeline": [cls.pipeline_name]}
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from one_of("pipeline", self.pipeline, [self.pipeline_name], "on the CPU")
+
+    def name_parts(self) -> list[str]:
+        return [self.isa, self.pipeline]
+
+    @property
+    def symbol(self) -> str:
+        return f"ckt_cpu_attention_{self.isa}_{self.pipeline}"

@@ -18,7 +18,7 @@ from .config import (
     Value,
     field_type,
 )
-from .cpu import CpuGemm, CpuKernel
+from .cpu import CpuAttention, CpuGemm, CpuKernel
 from .elementwise import GEMM_HELPERS, Elementwise
 from .errors import ConfigError, nearest, shown
 from .measure import MEASURING_OPS, Measuring
@@ -34,7 +34,7 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
     # Hopper's own.
     # Every GPU's: forward and cache.
     # Every GPU's: backward.
-    # The CPU's.
+    CpuAttention,
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
 HELPER_KINDS: dict[str, Kind] = {
