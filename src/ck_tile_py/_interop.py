@@ -220,17 +220,6 @@ def empty_like(
 
     `strides` are dense ones, or none for row-major.
     """
-    if not strides:
-        return _row_major_like(model, shape, dtype, stream)
-    order = sorted(range(len(shape)), key=lambda d: -strides[d])
-    made = _row_major_like(model, tuple(shape[d] for d in order), dtype, stream)
-    if _library_of(made) == "torch":
-        # Detached, as autograd has rules of its own for views.
-        return made.as_strided(shape, strides).detach()
-    return None if made is None else made.transpose([order.index(d) for d in range(len(shape))])
-
-
-def _row_major_like(model: Any, shape: tuple[int, ...], dtype: str, stream: int) -> Any:
     library = _library_of(model)
     if library == "torch":
         torch = sys.modules["torch"]
@@ -239,17 +228,28 @@ def _row_major_like(model: Any, shape: tuple[int, ...], dtype: str, stream: int)
             if stream
             else torch.cuda.default_stream(model.device)
         )
+        theirs = getattr(torch, LIBRARY_NAMES[dtype])
         with torch.cuda.stream(owner):
-            return model.new_empty(shape, dtype=getattr(torch, LIBRARY_NAMES[dtype]))
+            if strides:
+                return model.new_empty_strided(shape, strides, dtype=theirs)
+            return model.new_empty(shape, dtype=theirs)
+
+    def made_by(module: Any) -> Any:
+        if not strides:
+            return module.empty(shape, numpy_dtype(dtype))
+        order = sorted(range(len(shape)), key=lambda d: -strides[d])
+        in_memory = module.empty([shape[d] for d in order], numpy_dtype(dtype))
+        return in_memory.transpose([order.index(d) for d in range(len(shape))])
+
     if library == "cupy":
         cupy = sys.modules["cupy"]
         with model.device:
             if stream == current_stream(model):
-                return cupy.empty(shape, numpy_dtype(dtype))
+                return made_by(cupy)
             with cupy.cuda.ExternalStream(stream):
-                return cupy.empty(shape, numpy_dtype(dtype))
+                return made_by(cupy)
     if model.__dlpack_device__()[0] not in (*_CUDA, _ROCM) and not _importer(model):
-        return np.empty(shape, numpy_dtype(dtype))
+        return made_by(np)
     return None
 
 

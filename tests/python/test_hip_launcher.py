@@ -147,3 +147,29 @@ def test_a_host_weight_is_staged_once_and_each_group_s_result_comes_back(run):
     assert len(named(calls, "hipMemcpyDtoHAsync")) == 2
     assert len(named(calls, "hipMalloc")) == len(named(calls, "hipFree")) == 1
     assert {call["device"] for call in named(calls, "hipModuleLaunchKernel")} == {1}
+
+
+DECODE = "q, cache = np.ones((2, 4, 1, 64), np.float16), np.ones((2, 2, 4, 8, 64), np.float16)\n"
+
+
+def test_attention_s_lists_reach_gpu_tensors_with_no_copy_and_no_wait(run):
+    _, calls = run(
+        f"{DECODE}import sys; sys.path.insert(0, {str(ROOT / 'tests/python')!r})\n"
+        "from support import DLPackView\n"
+        "arrays = enumerate([q, *cache, q], 1)\n"
+        "q, k, v, out = (DLPackView(array, address << 32, (10, 0)) for address, array in arrays)\n"
+        "ck.attention_kvcache(q, k, v, [8, 3], block_table=[[1], [0]], sinks=[0] * 4, out=out)"
+    )
+    launched = [call["kernel"].split("_")[0] for call in named(calls, "hipModuleLaunchKernel")]
+    assert launched == ["upload", "upload", "upload", "attention"]
+    assert not [call for call in calls if "Memcpy" in call["name"] or "Sync" in call["name"]]
+    assert len(named(calls, "hipMallocFromPoolAsync")) == len(named(calls, "hipFreeAsync"))
+
+
+@pytest.mark.parametrize(("options", "there", "back"), [("", 3, 1), ("k_new=q, v_new=q", 5, 3)])
+def test_a_host_cache_comes_back_only_if_it_was_appended_to(run, options, there, back):
+    _, calls = run(
+        f"{DECODE}ck.attention_kvcache(q, cache[:, 0], cache[:, 1], 3, device='gpu', {options})"
+    )
+    assert len(named(calls, "hipMemcpyHtoDAsync")) == there
+    assert len(named(calls, "hipMemcpyDtoHAsync")) == back
