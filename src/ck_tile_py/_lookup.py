@@ -101,7 +101,10 @@ def covered(config: KernelConfig, needs: dict[str, Any]) -> KernelConfig:
     from ._generator.covering import covering
 
     given = given_fields(config)
-    open_needs = {name: need for name, need in needs.items() if is_wildcard(given.get(name, ANY))}
+    # A call without score terms leaves that field to autofill.
+    open_needs = {
+        name: need for name, need in needs.items() if need and is_wildcard(given.get(name, ANY))
+    }
     others = {name: value for name, value in given.items() if name not in open_needs}
     return with_defaults(config, **covering(others, open_needs))
 

@@ -7,9 +7,10 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, run_python
 
 import ck_tile_py as ck
 from ck_tile_py._generator.build_sets import check_ops, find_sets, read_recipes
@@ -250,3 +251,44 @@ def test_a_user_s_sets_are_pruned_built_in_and_followed(checkout, tmp_path, monk
     assert f"warning: {spilling} spills" in checkout.compile(spilling)
     assert f"{spilling}_begin" in table.read_text()
     assert "_80x16x32" in table.read_text() and "_48x16x32" not in table.read_text()
+
+
+@needs_build_tools
+@pytest.mark.parametrize(("ops", "left_out"), [("gemm", "attention"), ("attention", "gemm")])
+def test_a_family_that_is_left_out_has_no_library_and_no_kernels(
+    checkout, monkeypatch, ops, left_out
+):
+    monkeypatch.setenv("CK_TILE_OPS", ops)
+    checkout.configure("gfx942")
+    rules = (checkout.build / "build.ninja").read_text()
+    for part in ("libckt_{}.a", "kernels/{}_gfx942_fp16"):
+        assert part.format(ops) in rules and part.format(left_out) not in rules
+
+
+@pytest.mark.parametrize(("kept", "left_out"), [("gemm", "attention"), ("attention", "gemm")])
+def test_a_package_without_a_family_says_how_to_build_it(tmp_path, tuning_folder, kept, left_out):
+    ck.tune(["4x4x8", "1x1x4x4x8"], "cpu")
+    stored = (tuning_folder / "cpu.json").read_text().splitlines()[1:3]
+    (package := tmp_path / "ck_tile_py").mkdir()
+    for entry in Path(ck.__file__).parent.iterdir():
+        if not re.fullmatch(rf"_{left_out}\..*so", entry.name):
+            (package / entry.name).symlink_to(entry)
+    printed = run_python(
+        f"""q = np.ones((1, 1, 4, 8), "f")
+calls = {{"gemm": lambda: ck.gemm(q, q.swapaxes(2, 3)), "attention": lambda: ck.attention(q, q, q)}}
+problems = {{"gemm": ck.GemmProblem(1, 1, 1), "attention": ck.AttentionProblem(1, 1, 1, 1, 1)}}
+calls["{kept}"]()
+ck.tune(problems["{kept}"], "cpu")
+print(sorted({{kernel.op.split("_")[0] for kernel in ck.registry()}}))
+for call in (calls["{left_out}"], lambda: ck.select(problems["{left_out}"])):
+    try:
+        call()
+    except ck.BuildError as error:
+        print(error)""",
+        PYTHONPATH=tmp_path,
+    ).splitlines()
+    assert printed[0] == str(["add", kept])
+    assert printed[1] == printed[2] and f"built without {left_out}" in printed[1]
+    assert "CK_TILE_OPS=gemm,attention pip install" in printed[1]
+    # The other family's results are kept, for the installations that have it.
+    assert all(line in (tuning_folder / "cpu.json").read_text() for line in stored)
