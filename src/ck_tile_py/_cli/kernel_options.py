@@ -46,7 +46,7 @@ def _expanded(name: str, value: Any) -> Iterable[tuple[str, Any]]:
     from .._generator.vocabulary import read_shape, read_value
 
     if name in SHAPES:
-        return read_shape(name, Node(value, name)).items()
+        return read_shape(name, Node(value, name), fewest=2).items()
     if name not in FIELDS:
         known = [*FIELDS, *SHAPES]
         raise ValueError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import ck_exports, ck_fmha
-from .config import ANY, ANY_INT, FIELDS, SHAPES
+from .config import ANY, ANY_INT, ATTENTION_OPS, FIELDS, SHAPES
 from .cpu import BF16_ISAS, ISAS, CpuGemm
 from .json_text import Node
 from .kinds import fields_of
@@ -44,7 +44,11 @@ def read_entry(entry: Node, usual_targets: Sequence[str], most: int | None = Non
     # In the fields' order, not the file's, so that the kernels' order does not depend on that.
     for key in (key for key in ENTRY_KEYS if key in members):
         if key in SHAPES:
-            axes.append([read_shape(key, node) for node in read_options(members[key], most)])
+            # Attention's forward kernels have no depths.
+            ops = {item.get("op") for axis in axes for item in axis}
+            fewest = 2 if ops & set(ATTENTION_OPS) else 3
+            nodes = read_options(members[key], most)
+            axes.append([read_shape(key, node, fewest=fewest) for node in nodes])
             if twice := {name for item in axes[-1] for name in item}.intersection(members):
                 raise entry.error(f"{key} and {min(twice)} both give {min(twice)}")
         elif key not in ("arch", "priority"):

@@ -102,13 +102,13 @@ def read_targets(node: Node) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def read_shape(key: str, node: Node) -> Fields:
-    """A shorthand such as "128x128x32", which may leave out its last number."""
+def read_shape(key: str, node: Node, *, fewest: int = 3) -> Fields:
+    """A shorthand such as "128x128x32". `waves` may always leave out its last number."""
     names = SHAPES[key]
     if is_any(node):
         return dict.fromkeys(names, ANY)
     parts = re.split("[xX\u00d7]", node.value, maxsplit=3) if isinstance(node.value, str) else []
-    if len(parts) not in (2, 3):
+    if len(parts) not in (3, 2 if key == "waves" else fewest):
         raise node.wrong('sizes such as "2x2"' if key == "waves" else 'sizes such as "32x32x16"')
     sizes = (Node(part, node.source, node.path) for part in parts)
     return {name: read_value(name, size) for name, size in zip(names, sizes, strict=False)}
