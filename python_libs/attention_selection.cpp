@@ -19,7 +19,7 @@ alignas(kVectorBytes) float placeholder;
 struct Fields {
   const nb::dict& all;
 
-  bool has(const char* name) const { return static_cast<bool>(nb::bool_(all[name])); }
+  bool has(const char* name) const { return PyObject_IsTrue(all[name].ptr()); }
   int32_t count(const char* name) const { return has(name) ? nb::cast<int32_t>(all[name]) : 0; }
   std::string text(const char* name) const {
     return has(name) ? nb::cast<std::string>(all[name]) : "";

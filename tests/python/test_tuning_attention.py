@@ -88,7 +88,7 @@ def test_arrays_of_our_own_serve_as_on_a_gpu(monkeypatch, problem):
     monkeypatch.setattr(
         AttentionWorkload, "_resident", lambda self, array: DeviceArray.upload(self.device, array)
     )
-    assert AttentionWorkload(problem).check()
+    assert AttentionWorkload(problem, "sim:gfx942").check()
 
 
 def test_a_wrong_candidate_is_rejected(monkeypatch):
