@@ -7,6 +7,7 @@
 
 #include "ckt/cpu/support.hpp"
 #include "ckt/host/errors.hpp"
+#include "ckt/host/scoped.hpp"
 #include "ckt/host/simulator.hpp"
 #include "ckt/host/staging.hpp"
 #include "ckt/host/target.hpp"
@@ -122,6 +123,7 @@ NB_MODULE(_runtime, module) {
       .def("is_passed", &Marker::is_passed)
       .def("delay", &Marker::delay);
   module.def("latest_staged_seconds", Staging::latest_seconds);
+  module.def("workspace_bytes", Workspace::requested_bytes);
 
   module.def("simulator_counts", [] {
     const SimulatorCounts counts = simulator_counts();

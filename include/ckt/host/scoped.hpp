@@ -8,13 +8,14 @@ namespace ckt {
 // Device memory that is returned, in stream order, at the end of its scope.
 class Workspace {
  public:
-  Workspace(Device& device, size_t bytes, Stream stream)
-      : device_(device), stream_(stream), data_(device.allocate(bytes, stream)) {}
+  Workspace(Device& device, size_t bytes, Stream stream);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace() { device_.release(data_, stream_); }
 
   void* data() const { return data_; }
+  // The running total of what this thread has asked for.
+  static uint64_t requested_bytes();
 
  private:
   Device& device_;
