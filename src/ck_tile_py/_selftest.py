@@ -10,9 +10,16 @@ from typing import Any
 import numpy as np
 
 from . import _runtime, reference
+from ._attention import attention, attention_backward, attention_kvcache
+from ._attention_validation import (
+    attention_error_ratios,
+    backward_error_ratios,
+    kvcache_error_ratios,
+)
 from ._devices import built_targets, devices
 from ._elementwise import add
 from ._errors import BuildError, DeviceError
+from ._families import LEFT_OUT
 from ._gemm import gemm, grouped_gemm
 from ._kernel import last_kernel
 from ._schedules import StreamK
@@ -21,6 +28,8 @@ from ._validation import error_ratio, gemm_error_ratio, grouped_error_ratio, ran
 _DTYPES = ("fp16", "bf16", "fp32")
 # The result's rows that are checked. Their number keeps the float64 product small.
 _CHECKED_ROWS = 256
+
+_Draw = Callable[[tuple[int, ...], str], Any]
 
 
 @dataclass(frozen=True)
@@ -73,8 +82,13 @@ def run_on(device: str) -> Iterator[Outcome]:
 
 
 def _cases(size: int) -> Iterator[_Case]:
-    draw = partial(random_array, np.random.default_rng(0))
+    families = {"gemm": _gemm_cases, "attention": _attention_cases, "elementwise": _add_cases}
+    for family, cases in families.items():
+        if family not in LEFT_OUT:
+            yield from cases(size, partial(random_array, np.random.default_rng(0)))
 
+
+def _gemm_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     def gemm_case(label: str, a: Any, b: Any, **epilogue: Any) -> _Case:
         (m, k), n = a.shape, b.shape[1]
         rows = np.unique(np.linspace(0, m - 1, _CHECKED_ROWS).astype(int))
@@ -97,18 +111,6 @@ def _cases(size: int) -> Iterator[_Case]:
             "GFLOP/s",
         )
 
-    def add_case(dtype: str, x: Any, y: Any) -> _Case:
-        return _Case(
-            f"add {x.size} {dtype}",
-            partial(add, x, y),
-            # The fp32 sum is rounded too.
-            lambda result: error_ratio(
-                result, reference.add(x, y), 2.0**-24 * abs(reference.add(x, y))
-            ),
-            3.0 * x.nbytes,
-            "GB/s",
-        )
-
     for dtype in _DTYPES:
         yield gemm_case(f"{dtype} rcr", draw((size, size), dtype), draw((size, size), dtype).T)
     m, n, k = size // 2 + 1, size // 2 - 3, size // 2 + 5
@@ -121,6 +123,82 @@ def _cases(size: int) -> Iterator[_Case]:
     yield gemm_case("fp8 rcr, scales", a, b, scale_a=0.5, scale_b=draw((1, half), "fp32"))
     yield gemm_case("int8 rcr", draw((half, half), "int8"), draw((half, half), "int8").T)
     yield grouped_case("bf16", [size // 8 + 3, 0, size // 4, 1], half, half)
+
+
+def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:
+    heads, length = max(size // 256, 2), size // 2 + 3
+
+    def case(
+        label: str,
+        function: Callable[..., Any],
+        ratios: Callable[..., dict[str, float]],
+        work: tuple[float, str],
+        *arrays: Any,
+        **options: Any,
+    ) -> _Case:
+        return _Case(
+            f"{function.__name__} {label}",
+            partial(function, *arrays, **options),
+            lambda result: max(ratios(result, *arrays, rows=_CHECKED_ROWS, **options).values()),
+            *work,
+        )
+
+    def flops(products: int, q: Any, options: dict[str, Any]) -> tuple[float, str]:
+        return products * q.size * length * (1 if options.get("causal") else 2), "GFLOP/s"
+
+    def forward_case(dtype: str, dim: int, words: str, **options: Any) -> _Case:
+        q, k, v = (draw((1, count, length, dim), dtype) for count in (heads, 2, 2))
+        label, work = f"{heads}x{length}x{dim} {dtype}{words}", flops(2, q, options)
+        ratios = attention_error_ratios
+        return case(label, attention, ratios, work, q, k, v, return_lse=True, **options)
+
+    def backward_case(dtype: str, dim: int, words: str, **options: Any) -> _Case:
+        dout, q, k, v = (draw((1, count, length, dim), dtype) for count in (heads, heads, 2, 2))
+        out, lse = reference.attention(q, k, v, return_lse=True, **options)
+        arrays = dout, q, k, v, out.astype(q.dtype), lse.astype(np.float32)
+        label, work = f"{heads}x{length}x{dim} {dtype}{words}", flops(5, q, options)
+        return case(label, attention_backward, backward_error_ratios, work, *arrays, **options)
+
+    def decode_case(dtype: str, batch: int, page_size: int) -> _Case:
+        pages = -(-length // page_size)
+        q, k, v = (draw((batch, count, 1, 128), dtype) for count in (8, 2, 2))
+        caches = [draw((batch * pages, 2, page_size, 128), dtype) for _ in "kv"]
+        lengths, angles = length - 1 - np.arange(batch), draw((length, 64), "fp32")
+        return case(
+            f"{batch}x8x{length}x128 {dtype}, pages, rotary",
+            attention_kvcache,
+            kvcache_error_ratios,
+            (2.0 * lengths.sum() * k[0].nbytes, "GB/s"),
+            *(q, *caches, lengths),
+            k_new=k,
+            v_new=v,
+            block_table=np.arange(batch * pages).reshape(pages, batch).T,
+            rotary_cos=np.cos(angles),
+            rotary_sin=np.sin(angles),
+        )
+
+    yield forward_case("fp16", 128, "")
+    yield forward_case("bf16", 64, ", causal", causal=True)
+    terms = {"bias": draw((length,), "fp32"), "softcap": 5.0, "dropout": 0.1, "seed": 1}
+    yield forward_case("fp32", 40, ", bias, soft cap, dropout", **terms)
+    yield forward_case("fp8", 128, ", descale", descale=(0.5, 1.0, 2.0))
+    yield backward_case("bf16", 64, ", causal", causal=True)
+    yield decode_case("bf16", size // 64, 16)
+
+
+def _add_cases(size: int, draw: _Draw) -> Iterator[_Case]:
+    def add_case(dtype: str, x: Any, y: Any) -> _Case:
+        return _Case(
+            f"add {x.size} {dtype}",
+            partial(add, x, y),
+            # The fp32 sum is rounded too.
+            lambda result: error_ratio(
+                result, reference.add(x, y), 2.0**-24 * abs(reference.add(x, y))
+            ),
+            3.0 * x.nbytes,
+            "GB/s",
+        )
+
     for dtype in _DTYPES:
         yield add_case(dtype, draw((size * size + 1,), dtype), draw((size * size + 1,), dtype))
 
