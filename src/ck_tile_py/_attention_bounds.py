@@ -44,7 +44,8 @@ class Precision:
         if self.flushes and self.dtype == "fp16":
             absolute = _SMALLEST_FP16
         sizes = np.abs(values)
-        return np.copysign(np.maximum(relative * sizes, np.minimum(sizes, absolute * unit)), values)
+        lost = np.maximum(relative * sizes, np.minimum(sizes, absolute * unit))
+        return np.asarray(np.copysign(lost, values))
 
 
 def _through_product(roundings: Floats, other: Floats) -> Floats:
@@ -102,7 +103,8 @@ class BlockBounds:
         errors = self._p(self._log_total) * block.dropout_factors + self._of_keys * kept
         # What is rounded is relative to the greatest score so far.
         unit = max(block.call.dropout.kept_scale, 1) / block.total
-        return errors @ np.abs(v) + _through_product(self.precision.of_rounding(kept, unit), v)
+        rounded = self.precision.of_rounding(kept, unit)
+        return np.asarray(errors @ np.abs(v) + _through_product(rounded, v))
 
     def gradients(self, backward: Backward, out: Floats, lse: Floats) -> Shares:
         """For a kernel that is given this rounded `out` and `lse`."""

@@ -1,5 +1,8 @@
 """Hypothesis strategies for the options of attention_cases.py, in free combination."""
 
+import zlib
+
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from support import DTYPES
 
@@ -19,6 +22,20 @@ _ODD = st.fixed_dictionaries(
         "steps": st.tuples(*[st.sampled_from([1, 1, 1, 1, -1, 2])] * 4),
     }
 )
+
+
+def check_examples(check, device, strategy, count):
+    """Each device and strategy gets examples of its own."""
+
+    @seed(zlib.crc32(repr((device, strategy)).encode()))
+    @settings(max_examples=count)
+    @given(options=strategy)
+    def test(options):
+        if "out" in options.get("place", ()) and "deterministic" not in options:
+            options = {**options, "place_out": options["place"]["out"]}
+        check(device, **options)
+
+    test()
 
 
 def lengths(longest):

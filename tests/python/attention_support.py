@@ -9,11 +9,13 @@ call those, and pass on what they give: `check_forward(device, **arguments)`.
 """
 
 import ctypes
+import functools
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 from attention_cases import appended, cache_case, forward_case, put
-from support import Memories, draw, nans, torch_with_gpu
+from support import DEVICES, EVERY_DEVICE, Memories, draw, nans, needs_gpu, torch_with_gpu
 
 import ck_tile_py as ck
 from ck_tile_py._attention_validation import (
@@ -22,6 +24,11 @@ from ck_tile_py._attention_validation import (
     kvcache_error_ratios,
 )
 from ck_tile_py._interop import dtype_name, numpy_dtype
+
+# A GPU that may choose only among its `qr` kernels, which on Hopper it would often pass over.
+GPU_QR = pytest.param("gpu_qr", marks=needs_gpu)
+BACK_ENDS = [*DEVICES, GPU_QR]
+EVERY_BACK_END = [*EVERY_DEVICE, GPU_QR]
 
 _M_PERTURB = -6
 # More than NumPy and malloc each keep of one small size.
@@ -57,12 +64,28 @@ def to_numpy(array):
     return tensor.view(bits).cpu().numpy().view(numpy_dtype(dtype_name(tensor.dtype, "result")))
 
 
+@functools.cache
+def _qr_dispatcher():
+    return ck.Dispatcher(ck.registry().filter(pipeline="qr"))
+
+
+def kernel_on(device, kernel=None):
+    """The value of `kernel=` for one of EVERY_BACK_END."""
+    return _qr_dispatcher()._passed(kernel) if device == "gpu_qr" else kernel
+
+
+def by_kind(device, *, cpu, sim, gpu):
+    return {"cpu": cpu, "sim": sim, "gpu": gpu}[device[:3]]
+
+
 def run_attention(operation, device, arguments, written=(), result_bytes=()):
     """The results, and a copy of each argument named in `written`, which itself is restored.
 
     The arrays keep their strides and alignment, and on a GPU are all in its memory. No byte around
     them may change.
     """
+    arguments = {**arguments, "kernel": kernel_on(device, arguments.get("kernel"))}
+    device = device.removesuffix("_qr")
     memories = Memories(arguments.values(), [arguments[name] for name in written])
     torch = torch_with_gpu() if device == "gpu" else None
     given = {**arguments, "device": device}
@@ -77,7 +100,7 @@ def run_attention(operation, device, arguments, written=(), result_bytes=()):
     results = returned if isinstance(returned, tuple) else (returned,)
     if "out" in written:
         assert results[0] is given["out"]
-        results = ()
+        results = results[1:]
     results = tuple(map(to_numpy, results)) if torch else results
     return results, dict(zip(written, memories.take_written(), strict=True))
 
@@ -93,17 +116,17 @@ def result_dtype(q):
 def _run_forward(operation, device, kernel, arguments, place_out, written=()):
     q, v = arguments["q"], arguments.get("v", arguments.get("v_cache"))
     out = nans((*q.shape[:-1], v.shape[-1]), result_dtype(q))
-    given = {**arguments, "kernel": kernel}
-    if place_out is not None:
-        given["out"] = put(out, place_out)
-        _, changed = run_attention(operation, device, given, [*written, "out"])
-        return (changed.pop("out"), None), changed
+    given = {**arguments, "kernel": kernel, "return_lse": True}
     sizes = out.nbytes, 4 * out[..., 0].size
-    return run_attention(operation, device, {**given, "return_lse": True}, written, sizes)
+    if place_out is None:
+        return run_attention(operation, device, given, written, sizes)
+    given["out"] = put(out, place_out)
+    (lse,), changed = run_attention(operation, device, given, [*written, "out"], sizes)
+    return (changed.pop("out"), lse), changed
 
 
 def check_forward(device, kernel=None, *, place_out=None, rows=None, **options):
-    """Returns `(out, lse)`. With `place_out`, `put`'s keywords for an `out=`, there is no lse.
+    """Returns `(out, lse)`. `place_out` has `put`'s keywords for an `out=`.
 
     `rows` limits the check, as for `attention_error_ratios`.
     """

@@ -31,3 +31,11 @@ def tuning_folder(tmp_path):
         assert ck.tuning.entries() == []
         yield cache / "tuning"
     ck.tuning.entries()
+
+
+@pytest.fixture
+def simulate_only():
+    from ck_tile_py import _runtime
+
+    yield _runtime.simulate_only
+    _runtime.simulate_only([])

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import shlex
 import subprocess
@@ -33,6 +34,7 @@ ACTIVATIONS = [
 ]
 # One target of each family.
 GFX = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+_MAP_NORESERVE = 0x4000
 
 needs_gpu = pytest.mark.skipif(len(ck.devices()) < 2, reason="needs a GPU")
 GPU = pytest.param("gpu", marks=needs_gpu)
@@ -92,6 +94,25 @@ def placed(values, order="r", pad=0, offset=0, steps=None):
 def nans(shape, dtype, **placement):
     dtype = numpy_dtype(dtype) if isinstance(dtype, str) else dtype
     return placed(np.full(shape, _poison(dtype), dtype), **placement)
+
+
+def sparse(shape, dtype):
+    """Zeros that take memory only where they are written."""
+    size = int(np.prod(shape)) * numpy_dtype(dtype).itemsize
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    return np.frombuffer(memory, numpy_dtype(dtype)).reshape(shape)
+
+
+def before_a_guard_page(values):
+    """A row-major copy whose last byte is the last one that can be read."""
+    pages = -(-values.nbytes // mmap.PAGESIZE)
+    memory = sparse(((pages + 1) * mmap.PAGESIZE,), "int8")
+    end = pages * mmap.PAGESIZE
+    guard = ctypes.c_void_p(memory.ctypes.data + end)
+    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = np.frombuffer(memory.data[:end], values.dtype)[-values.size :].reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 def placements(rank):

@@ -4,38 +4,24 @@ Empty groups are in test_gemm_grouped.py, foreign 8-bit encodings in test_gemm_t
 and graphs in test_gemm_streams.py.
 """
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
-from support import DEVICES, EVERY_DEVICE, check_gemm, draw, nans, operands, placed, small_integers
+from support import (
+    DEVICES,
+    EVERY_DEVICE,
+    before_a_guard_page,
+    check_gemm,
+    draw,
+    nans,
+    operands,
+    placed,
+    small_integers,
+    sparse,
+)
 
 import ck_tile_py as ck
-from ck_tile_py import _runtime
 from ck_tile_py._interop import dtype_name, numpy_dtype
 from ck_tile_py._validation import gemm_error_ratio, grouped_error_ratio
-
-_MAP_NORESERVE = 0x4000
-
-
-def sparse(shape, dtype):
-    """Zeros that take memory only where they are written."""
-    size = int(np.prod(shape)) * numpy_dtype(dtype).itemsize
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    return np.frombuffer(memory, numpy_dtype(dtype)).reshape(shape)
-
-
-def before_a_guard_page(values):
-    """A row-major copy whose last byte is the last one that can be read."""
-    pages = -(-values.nbytes // mmap.PAGESIZE)
-    memory = sparse(((pages + 1) * mmap.PAGESIZE // values.itemsize,), "fp16")
-    end = pages * mmap.PAGESIZE
-    guard = ctypes.c_void_p(memory.ctypes.data + end)
-    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    copy = memory[: end // values.itemsize][-values.size :].reshape(values.shape)
-    copy[...] = values
-    return copy
 
 
 @pytest.mark.parametrize("device", EVERY_DEVICE)
@@ -140,12 +126,6 @@ def test_matrices_of_a_batch_and_of_groups_more_than_4_gib_apart(device, dtype):
     assert gemm_error_ratio(out, a, b, c=c) <= 1
     result = ck.grouped_gemm(a[0], b, offsets=[0, 3, 9, 24], device=device)
     assert grouped_error_ratio(result, a[0], b, offsets=[0, 3, 9, 24]) <= 1
-
-
-@pytest.fixture
-def simulate_only():
-    yield _runtime.simulate_only
-    _runtime.simulate_only([])
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
