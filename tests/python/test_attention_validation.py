@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from attention_cases import appended, cache_case, forward_case
-from attention_support import backward_case, result_dtype
+from attention_support import backward_case, result_dtype, run_attention
 from support import DTYPES, draw
 
 import ck_tile_py as ck
@@ -220,3 +220,10 @@ def test_rotary_at_the_wrong_position_fails(dtype, key_shift, query_shift):
     ratios = kvcache_error_ratios(result, **arguments)
     spoiled = ["out", "lse"] * query_shift + ["k_cache"] * key_shift
     assert [name for name in ratios if ratios[name] > 1] == spoiled
+
+
+@pytest.mark.parametrize("size", [3, 500, 5000, 1 << 22])
+def test_a_result_that_is_never_written_is_nan(size):
+    np.zeros(size, np.float16)
+    (result,), _ = run_attention(lambda **_: np.empty(size, np.float16), "cpu", {}, (), [2 * size])
+    assert np.isnan(result).all()

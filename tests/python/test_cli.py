@@ -58,6 +58,7 @@ def test_selftest_covers_each_device_and_times_only_real_ones():
     for section in sections:
         assert "gemm_" in section
         assert "add_" in section
+        assert all(f"attention{op}_" in section for op in ("", "_backward", "_kvcache"))
         assert ("/s" in section) != section.startswith("sim:")
     assert "passed" in summary
 
@@ -69,7 +70,18 @@ def test_selftest_fails_on_one_wrong_element(monkeypatch):
         return result
 
     monkeypatch.setattr(_selftest, "gemm", slightly_wrong)
-    assert "7 of 11 checks FAILED" in ck_tile("selftest --device cpu", status=1)
+    assert "7 of 17 checks FAILED" in ck_tile("selftest --device cpu", status=1)
+
+
+def test_selftest_checks_attention_and_skips_a_family_that_is_not_built(monkeypatch):
+    def slightly_wrong(*arrays, **keywords):
+        dq, dk, dv = ck.attention_backward(*arrays, **keywords)
+        dk[0, -1, -1, -1] += 0.125
+        return dq, dk, dv
+
+    monkeypatch.setattr(_selftest, "attention_backward", slightly_wrong)
+    monkeypatch.setattr(_selftest, "LEFT_OUT", ("gemm",))
+    assert "1 of 9 checks FAILED" in ck_tile("selftest --device cpu", status=1)
 
 
 @pytest.mark.filterwarnings("always")
