@@ -1,5 +1,6 @@
 """The paths of argument handling that need not be fast. The native modules call these by name."""
 
+import contextlib
 import numbers
 import sys
 from collections.abc import Sequence
@@ -71,6 +72,8 @@ def _is_table(values: Sequence[Any]) -> bool:
 
 
 def _integers(argument: str, values: Sequence[Any]) -> list[int]:
+    if {*map(type, values)} <= {int}:
+        return list(values)
     for index, value in enumerate(values):
         if not isinstance(value, numbers.Integral) or isinstance(value, bool):
             raise TypeError(
@@ -84,24 +87,27 @@ def host_integers(argument: str, given: Any, dtype: str) -> NDArray[Any] | None:
 
     The shorter rows of a list of lists are padded with -1.
     """
-    values: NDArray[Any] | None
+    values: list[Any]
     if not isinstance(given, list | tuple):
-        values = _host_array(given, "iu")
+        if (array := _host_array(given, "iu")) is None:
+            return None
+        if np.array_equal(converted := array.astype(dtype), array):
+            return converted
+        values = array.tolist()
     elif _is_table(given):
         rows = [_integers(f"{argument}[{index}]", row) for index, row in enumerate(given)]
         width = max(map(len, rows))
-        values = np.array([row + [-1] * (width - len(row)) for row in rows], dtype=object)
+        values = [row + [-1] * (width - len(row)) for row in rows]
     else:
-        values = np.array(_integers(argument, given), dtype=object)
-    if values is None:
-        return None
-    limits = np.iinfo(dtype)
-    if values.size and not limits.min <= int(values.min()) <= int(values.max()) <= limits.max:
-        raise ValueError(
-            f"the values of {argument} lie from {values.min()} to {values.max()}, "
-            f"but must fit {dtype}"
-        )
-    return values.astype(dtype)
+        values = _integers(argument, given)
+    with contextlib.suppress(OverflowError):
+        wide = np.array(values, np.int64)
+        if wide.dtype == dtype or np.array_equal(wide.astype(dtype), wide):
+            return wide.astype(dtype, copy=False)
+    exact = np.array(values, object)
+    raise ValueError(
+        f"the values of {argument} lie from {exact.min()} to {exact.max()}, but must fit {dtype}"
+    )
 
 
 def host_offsets(offsets: Any) -> NDArray[np.int32] | None:
