@@ -43,8 +43,8 @@ struct LinearFill : Deal<kRows * Shape::kRowBytes / kVectorBytes, Shape::kThread
 };
 
 // Transposes vectors of T in registers: word `i` of the line that has element `r` of each.
-template <class T>
-CKT_DEVICE uint32_t word_of_column(const arch::Words<16>* patch, int r, int i) {
+template <class T, class Words>
+CKT_DEVICE uint32_t word_of_column(const Words* patch, int r, int i) {
   if constexpr (sizeof(T) == 4) {
     return patch[i][r];
   } else if constexpr (sizeof(T) == 2) {

@@ -14,6 +14,7 @@ from .recipe import Problem, Recipe
 
 # Each family is a CMake library, a nanobind module and a file in instances/.
 FAMILY_OF_OP = {"gemm": "gemm", "reduce": "gemm", "add": "elementwise"}
+FAMILY_OF_OP["dbias"] = "attention"
 FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
 FAMILY_OF_OP |= dict.fromkeys([*ATTENTION_OPS, *ATTENTION_HELPERS], "attention")

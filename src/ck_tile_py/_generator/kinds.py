@@ -25,6 +25,7 @@ from .measure import MEASURING_OPS, Measuring
 from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
 from .tma_gemm import TmaGemm
+from .wave_attention_backward import Dbias, WaveAttentionBackward
 from .wave_gemm import WaveGemm
 
 Kind = type[Recipe]
@@ -35,9 +36,12 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
     # Every GPU's: forward and cache.
     # Every GPU's: backward.
     CpuAttention,
+    WaveAttentionBackward,
+    # The CPU's.
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
 HELPER_KINDS: dict[str, Kind] = {
+    "dbias": Dbias,
     **dict.fromkeys(GEMM_HELPERS, Elementwise),
     **dict.fromkeys(MEASURING_OPS, Measuring),
     **dict.fromkeys(ATTENTION_HELPERS, AttentionHelper),
