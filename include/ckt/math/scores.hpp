@@ -59,9 +59,10 @@ CKT_DEVICE void add_bias(Scores& scores, const BiasRef& bias, int64_t sequence,
   } else if (bias.values.dtype == DType::fp32) {
     add_bias_of<N, float>(scores, bias, sequence, places, [](float term) { return term; });
   } else {
-    const bool is_half = bias.values.dtype == DType::fp16;
+    // A closure that held a bool would go through scratch.
+    const DType dtype = bias.values.dtype;
     add_bias_of<N, uint16_t>(scores, bias, sequence, places, [=](uint16_t bits) {
-      return is_half ? arch::to_float(Half{bits}) : arch::to_float(BFloat16{bits});
+      return dtype == DType::fp16 ? arch::to_float(Half{bits}) : arch::to_float(BFloat16{bits});
     });
   }
 }

@@ -19,7 +19,7 @@ _HEAD_PARTS = (1, 2, 4, 8)
 # The widths of a panel in LDS, in bytes.
 _NARROWEST_PANEL, _WIDEST_PANEL = 64, 256
 # Addresses, loop state, and the operands on their way from LDS.
-_OTHER_REGISTERS = 80
+_OTHER_REGISTERS = 48
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -156,7 +156,9 @@ class WaveAttentionBackward(GpuAttention):
         )
 
     def _panel(self, columns: int) -> int:
-        return math.gcd(columns, _WIDEST_PANEL // self._element_bytes)
+        # A lane reads down a whole panel at once, and narrow waves have fewer lanes to hold it.
+        widest = _WIDEST_PANEL if self.target.is_cdna else _WIDEST_PANEL // 2
+        return math.gcd(columns, widest // self._element_bytes)
 
     def _wave_rows(self, owns_keys: bool) -> int:
         return (self.tile_n if owns_keys else self.tile_m) // self.wave_m

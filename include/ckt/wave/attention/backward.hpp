@@ -30,6 +30,11 @@ class BackwardItem {
   using Scores = ScoreGradients<Layout, kRows, kStep, kOwnsKeys>;
   using Weights = Operand<Layout, kRows, kStep>;
 
+  struct Step {
+    int head;   // Of q.
+    int first;  // The position in the sequence.
+  };
+
   // In LDS, each wave's parts of the scores follow the stages.
   static constexpr uint32_t kPartsAt = Config::stages * Stream::kStageBytes;
   static constexpr uint32_t kPartBytes = 2 * kRows * kStep * sizeof(float);
@@ -83,12 +88,10 @@ class BackwardItem {
     const AttentionParams& params = plan.problem.forward;
     const Lane lane = Lane::afresh<kThreads>();
     const int group = plan.group.divisor;
-    const int kv_head = kOwnsKeys ? line_ : plan.group.quotient(line_);
     const int last_head = kOwnsKeys ? (line_ + 1) * group - 1 : line_;
     Step step{kOwnsKeys ? line_ * group : line_, streamed.begin};
 
-    Stream stream;
-    stream.fetch(lane, plan, sequence_, kv_head, step, streamed.end - step.first);
+    // These come first, so that the wait for the first step's loads covers them.
     const auto rows = load<kColumns>(lane, kOwnsKeys ? params.k : params.q, params.head_size);
     const auto value_rows =
         load<kValueColumns>(lane, kOwnsKeys ? params.v : plan.problem.dout, params.v_head_size);
@@ -96,44 +99,55 @@ class BackwardItem {
       own_statistics_ = load_statistics<Layout, Scores::Tile::kOwnRows>(lane, plan.rows, params,
                                                                         sequence_, line_, first_);
     }
+    Stream stream;
+    stream.seek(plan, sequence_, kOwnsKeys ? step.head : plan.group.quotient(line_), step.first);
+    stream.fetch(lane, plan.rows, streamed.end - step.first);
     const bool has_terms = Config::score_terms && params.has_score_terms();
     const map::Span owned{first_, first_ + kRows};
     const map::Span unmasked =
         kOwnsKeys ? sequence_.band.queries_of_all(owned) : sequence_.band.keys_of_all(owned);
 
+    // Narrow waves have no registers to keep each phase's addresses in, and compute them again.
+    const auto phase = [&] { return arch::kWaveSize == 32 ? Lane::afresh<kThreads>() : lane; };
     uint32_t stage = 0;
     CKT_KEEP_ROLLED
     for (bool has_next = true; has_next;) {
-      stream.commit(lane, lds_, stage);
+      stream.commit(phase(), lds_, stage);
       arch::block_barrier();
 
       Step next{step.head, step.first + kStep};
-      if (next.first >= streamed.end) next = {step.head + 1, streamed.begin};
-      has_next = next.head <= last_head;
-      next.head = smaller(next.head, last_head);
-      stream.fetch(lane, plan, sequence_, kv_head, next, has_next ? streamed.end - next.first : 0);
+      if (next.first < streamed.end) {
+        stream.advance();
+      } else if (kOwnsKeys && step.head < last_head) {
+        next = {step.head + 1, streamed.begin};
+        stream.seek(arch::afresh(plan), sequence_, next.head, next.first);
+      }
+      has_next = next.first < streamed.end;
+      stream.fetch(phase(), plan.rows, streamed.end - next.first);
       arch::schedule_fence();
 
       const auto tile = Stream::tile(lds_, stage).from_column(part_ * kColumns);
       const auto value_tile = Stream::value_tile(lds_, stage).from_column(part_ * kValueColumns);
       Scores scores;
-      multiply_add(lane, scores.scores, rows, tile);
-      multiply_add(lane, scores.gradients, value_rows, value_tile);
-      if constexpr (kParts > 1) add_other_parts(lane, scores);
+      const Lane along = phase();
+      multiply_add(along, scores.scores, rows, tile);
+      multiply_add(along, scores.gradients, value_rows, value_tile);
+      if constexpr (kParts > 1) add_other_parts(along, scores);
 
       if (CKT_RARELY(has_terms)) {
         const Lane own = Lane::afresh<kThreads>();
-        scores.template differentiate<true>(own, arch::afresh(params), sequence_, step.head, first_,
+        scores.template differentiate<true>(own, params, sequence_, step.head, first_,
                                             step.first, statistics<true>(own, stage));
       } else {
-        scores.differentiate_plainly(params.scale, statistics<false>(lane, stage));
+        scores.differentiate_plainly(params.scale, statistics<false>(along, stage));
       }
       if (step.first < unmasked.begin || step.first + kStep > unmasked.end) {
         scores.mask(Lane::afresh<kThreads>(), sequence_.band, first_, step.first);
       }
 
-      if constexpr (kOwnsKeys) value_gradient_.add(lane, Weights::of(scores.scores), value_tile);
-      gradient_.add(lane, Weights::of(scores.gradients), tile);
+      const Lane down = phase();
+      if constexpr (kOwnsKeys) value_gradient_.add(down, Weights::of(scores.scores), value_tile);
+      gradient_.add(down, Weights::of(scores.gradients), tile);
 
       if constexpr (Config::stages == 1) {
         arch::block_barrier();

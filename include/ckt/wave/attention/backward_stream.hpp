@@ -7,11 +7,6 @@
 
 namespace ckt::wave {
 
-struct Step {
-  int head;   // Of q.
-  int first;  // The position in the sequence.
-};
-
 // `fetch` starts a step's loads into registers, and `commit` stores them in a stage of LDS.
 template <class Config, bool kStreamsQueries>
 class BackwardStream {
@@ -43,29 +38,40 @@ class BackwardStream {
     return {lds, stage + Loader::kBytes};
   }
 
-  // Positions from `rows` on are zeros. The step's first position exists, even if `rows` is 0.
-  CKT_DEVICE void fetch(const Lane& lane, const map::AttentionBackwardPlan& plan,
-                        const map::Sequence& sequence, int kv_head, Step step, int rows) {
+  // The next fetch is of this step. `head` is that of the tensors that are streamed.
+  CKT_DEVICE void seek(const map::AttentionBackwardPlan& plan, const map::Sequence& sequence,
+                       int head, int first) {
     const AttentionParams& params = plan.problem.forward;
     const map::Rows& of = kStreamsQueries ? sequence.q : sequence.k;
     const auto window = [&](const TensorRef& tensor, int columns) {
-      return RowWindow<T>::of(tensor, of.entry, kStreamsQueries ? step.head : kv_head,
-                              of.first + step.first, {0, rows}, columns);
+      return RowWindow<T>::of(tensor, of.entry, head, of.first + first, {0, 0}, columns);
     };
-    loader_.fetch(lane, window(kStreamsQueries ? params.q : params.k, params.head_size));
-    value_loader_.fetch(lane,
-                        window(kStreamsQueries ? plan.problem.dout : params.v, params.v_head_size));
+    window_ = window(kStreamsQueries ? params.q : params.k, params.head_size);
+    value_window_ = window(kStreamsQueries ? plan.problem.dout : params.v, params.v_head_size);
+    first_statistic_ = head * params.tokens() + sequence.token(params, first);
+  }
+
+  CKT_DEVICE void advance() {
+    window_.origin += window_.row_bytes / sizeof(T) * kStep;
+    value_window_.origin += value_window_.row_bytes / sizeof(T) * kStep;
+    first_statistic_ += kStep;
+  }
+
+  // Positions from `rows` on are zeros. The step's first position exists, even if none is wanted.
+  CKT_DEVICE void fetch(const Lane& lane, const map::RowStatistics& statistics, int rows) {
+    window_.rows.end = value_window_.rows.end = rows;
+    loader_.fetch(lane, window_);
+    value_loader_.fetch(lane, value_window_);
     if constexpr (kStreamsQueries) {
-      const int64_t first = step.head * params.tokens() + sequence.token(params, step.first);
       // A lane's columns lie side by side, so that it reads them in whole vectors.
       const uint32_t slot = own_slot(lane);
       const uint32_t query = smaller<uint32_t>(
           Layout::column(slot / 4 % Layout::kGroup, slot / (4 * Layout::kGroup) * 4 + slot % 4),
           larger(rows - 1, 0));
-      const float* arrays[] = {plan.rows.lse, plan.rows.delta, plan.rows.excess};
+      const float* arrays[] = {statistics.lse, statistics.delta, statistics.excess};
       CKT_UNROLL
       for (int i = 0; i < kStatistics; ++i) {
-        statistics_[i] = arch::global_load(arrays[i] + first + query);
+        statistics_[i] = arch::global_load(arrays[i] + first_statistic_ + query);
       }
     }
   }
@@ -106,6 +112,9 @@ class BackwardStream {
   // Spare lanes of a wave repeat the last.
   CKT_DEVICE static uint32_t own_slot(const Lane& lane) { return smaller(lane.thread, kStep - 1); }
 
+  RowWindow<T> window_;
+  RowWindow<T> value_window_;
+  int64_t first_statistic_;
   Loader loader_;
   ValueLoader value_loader_;
   float statistics_[kStatistics];

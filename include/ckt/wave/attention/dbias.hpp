@@ -37,39 +37,46 @@ class Dbias {
 
   CKT_DEVICE static void run(const Params& plan, arch::Lds lds) {
     arch::wait_for_previous_kernel();
-    const AttentionParams& params = plan.problem.forward;
-    const int64_t* sizes = plan.problem.dbias_sizes;
-    const Origin origin = origin_of(plan);
-    const int64_t end_sequence = sizes[0] == 1 ? params.sequences : origin.sequence + 1;
-    const int end_head = sizes[1] == 1 ? params.heads : origin.head + 1;
     Tile totals;
+    const Origin origin = origin_of(plan);
+    const int64_t end =
+        plan.problem.dbias_sizes[0] == 1 ? plan.problem.forward.sequences : origin.sequence + 1;
     CKT_KEEP_ROLLED
-    for (int64_t index = origin.sequence; index < end_sequence; ++index) {
-      const map::Sequence sequence = map::sequence_of<false>(params, index);
-      map::Span queries = sizes[3] == 1
-                              ? map::Span{0, sequence.q.count}
-                              : sequence.band.queries_of({origin.key, origin.key + kKeys});
-      if (sizes[2] != 1) {
-        if (queries.is_empty() || queries.begin >= origin.query + kQueries) continue;
-        queries = {origin.query, smaller(queries.end, origin.query + kQueries)};
-      }
-      CKT_KEEP_ROLLED
-      for (int head = origin.head; head < end_head; ++head) {
-        CKT_KEEP_ROLLED
-        for (int query = queries.begin; query < queries.end; query += kQueries) {
-          const int first = query + arch::wave_index() * kRows;
-          if (sizes[3] == 1) {
-            add_whole_rows(arch::afresh(plan), sequence, head, first, totals);
-          } else {
-            add_tile(arch::afresh(plan), sequence, head, first, origin.key, totals, lds);
-          }
-        }
-      }
+    for (int64_t index = origin.sequence; index < end; ++index) {
+      add_sequence(arch::afresh(plan), index, totals, lds);
     }
-    store(arch::afresh(plan), origin, totals, lds);
+    store(arch::afresh(plan), totals, lds);
   }
 
  private:
+  CKT_DEVICE static void add_sequence(const Params& plan, int64_t index, Tile& totals,
+                                      arch::Lds lds) {
+    const AttentionParams& params = plan.problem.forward;
+    const int64_t* sizes = plan.problem.dbias_sizes;
+    const Origin origin = origin_of(plan);
+    const map::Sequence sequence = map::sequence_of<false>(params, index);
+    const int end_head = sizes[1] == 1 ? params.heads : origin.head + 1;
+    map::Span queries = sizes[3] == 1 ? map::Span{0, sequence.q.count}
+                                      : sequence.band.queries_of({origin.key, origin.key + kKeys});
+    if (sizes[2] != 1) {
+      if (queries.is_empty() || queries.begin >= origin.query + kQueries) return;
+      queries = {origin.query, smaller(queries.end, origin.query + kQueries)};
+    }
+    CKT_KEEP_ROLLED
+    for (int head = origin.head; head < end_head; ++head) {
+      CKT_KEEP_ROLLED
+      for (int query = queries.begin; query < queries.end; query += kQueries) {
+        const Params& fresh = arch::afresh(plan);
+        const int first = query + arch::wave_index() * kRows;
+        if (fresh.problem.dbias_sizes[3] == 1) {
+          add_whole_rows(fresh, sequence, head, first, totals);
+        } else {
+          add_tile(fresh, sequence, head, first, origin.key, totals, lds);
+        }
+      }
+    }
+  }
+
   CKT_DEVICE static Origin origin_of(const Params& plan) {
     const uint32_t item = plan.first_item + arch::block_index();
     const uint32_t row = plan.key_tiles.quotient(item);
@@ -86,7 +93,9 @@ class Dbias {
     const Lane lane = Lane::afresh<kThreads>();
     const auto statistics = load_statistics<Layout, Tile::kOwnRows>(lane, plan.rows, params,
                                                                     sequence, head, first_query);
-    const auto multiply = [&](Tile& sums, const TensorRef& left, const TensorRef& right, int size) {
+    const auto multiply = [&](Tile& sums, const TensorRef& of_queries, const TensorRef& of_keys,
+                              int size) {
+      const TensorRef &left = arch::afresh(of_queries), &right = arch::afresh(of_keys);
       const typename Loader::Tile tile{lds, 0};
       auto window =
           RowWindow<T>::of(right, sequence.k.entry, plan.group.quotient(head),
@@ -112,7 +121,7 @@ class Dbias {
     multiply(scores.scores, params.q, params.k, params.head_size);
     multiply(scores.gradients, plan.problem.dout, params.v, params.v_head_size);
     const Lane own = Lane::afresh<kThreads>();
-    scores.template differentiate<false>(own, arch::afresh(params), sequence, head, first_query,
+    scores.template differentiate<false>(own, params, sequence, head, first_query,
                                          first_key, statistics);
     scores.mask(own, sequence.band, first_query, first_key);
     CKT_UNROLL
@@ -145,8 +154,8 @@ class Dbias {
     }
   }
 
-  CKT_DEVICE static void store(const Params& plan, const Origin& origin, Tile& totals,
-                               arch::Lds lds) {
+  CKT_DEVICE static void store(const Params& plan, Tile& totals, arch::Lds lds) {
+    const Origin origin = origin_of(plan);
     const TensorRef& dbias = plan.problem.dbias;
     const int64_t* sizes = plan.problem.dbias_sizes;
     const Lane lane = Lane::afresh<kThreads>();

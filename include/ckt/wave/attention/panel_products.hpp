@@ -15,6 +15,8 @@ CKT_DEVICE void multiply_add(const Lane& lane, Sums<Layout, kRows, kTileRows>& s
   CKT_UNROLL
   for (int slice = 0; slice < kDepth / Layout::kSlice; ++slice) {
     detail::multiply_slice<0>(lane, sums, operand, tile, 0, slice);
+    // Narrow waves have no registers for all the reads that the compiler would start.
+    if (arch::kWaveSize == 32 && (Layout::kUsesFma || slice % 2)) arch::schedule_fence();
   }
 }
 
@@ -104,6 +106,7 @@ class ColumnSums {
           Unit::multiply(&a[m * Layout::kLaneRows], b, sums_.fragments[m][panel * kTurns + turn]);
         }
       }
+      if constexpr (arch::kWaveSize == 32) arch::schedule_fence();
     }
     if constexpr (Layout::kUsesFma && kStep + 1 < Layout::kGroup) {
       add_slice<kStep + 1>(lane, operand, tile, slice);

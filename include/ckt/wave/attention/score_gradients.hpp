@@ -44,34 +44,12 @@ class ScoreGradients {
   CKT_DEVICE void differentiate(const Lane& lane, const AttentionParams& params,
                                 const map::Sequence& sequence, int head, int first_row,
                                 int first_column, const Statistics& statistics) {
-    const TilePlaces places{head, first_row + Layout::row(lane.index, 0),
-                            first_column + own_first_column(lane)};
-    uint32_t dropped[ceil_div(kValues, 32)] = {};
-    math::for_each_dropped<kValues>(params.dropout, sequence.index, places,
-                                    [&](int x) { dropped[x / 32] |= 1u << x % 32; });
-    const auto is_dropped = [&](int x) -> bool { return dropped[x / 32] >> x % 32 & 1; };
-    float values[kValues], slopes[kValues];
+    // A few values at a time, as the addresses of their biases take two registers each.
     CKT_UNROLL
-    for (int x = 0; x < kValues; ++x) {
-      const float kept = is_dropped(x) ? 0.0f : get(gradients, x) * params.dropout.kept_scale;
-      slopes[x] = kept - statistics.delta[query_of(x)];
-      values[x] = get(scores, x);
-    }
-    math::scale_and_cap<kValues>(values, params.scale, params.softcap);
-    if (kThroughCap && params.softcap != 0) {
-      const float inverse = arch::reciprocal(params.softcap);
-      CKT_UNROLL
-      for (int x = 0; x < kValues; ++x) slopes[x] *= 1 - values[x] * inverse * (values[x] * inverse);
-    }
-    math::add_bias<kValues>(values, params.bias, sequence.index, places);
-    math::add_alibi<kValues>(values, params.slopes, sequence.index, sequence.band.diagonal, places);
-    CKT_UNROLL
-    for (int x = 0; x < kValues; ++x) {
-      const bool is_masked = values[x] == -math::kInfinity;
-      const float probability = arch::exp2(
-          (values[x] - statistics.lse[query_of(x)]) * math::kLog2E - statistics.excess[query_of(x)]);
-      set(gradients, x, is_masked ? 0.0f : probability * slopes[x]);
-      set(scores, x, is_masked | is_dropped(x) ? 0.0f : probability);
+    for (int begin = 0; begin < kValues; begin += kBatch) {
+      const BatchPlaces places{begin, head, first_row + Layout::row(lane.index, 0),
+                               first_column + own_first_column(lane)};
+      differentiate_batch<kThroughCap>(params, sequence, places, statistics);
     }
   }
 
@@ -97,20 +75,66 @@ class ScoreGradients {
   // The lane's values count by its own rows, then by its own columns.
   static constexpr int kValues = Tile::kOwnRows * Tile::kOwnColumns;
 
-  // For math/scores.hpp.
-  struct TilePlaces {
+  static constexpr int kBatch = kValues % 8 ? 4 : 8;
+
+  // Where a batch's values lie, for math/scores.hpp.
+  struct BatchPlaces {
+    int begin;
     int only_head;
     int first_row;  // The positions of the lane's first value.
     int first_column;
 
-    CKT_DEVICE int row(int x) const { return first_row + Layout::row(0, x / Tile::kOwnColumns); }
-    CKT_DEVICE int column(int x) const {
-      return first_column + Layout::column(0, x % Tile::kOwnColumns);
+    CKT_DEVICE int row(int e) const {
+      return first_row + Layout::row(0, (begin + e) / Tile::kOwnColumns);
+    }
+    CKT_DEVICE int column(int e) const {
+      return first_column + Layout::column(0, (begin + e) % Tile::kOwnColumns);
     }
     CKT_DEVICE int head(int) const { return only_head; }
-    CKT_DEVICE int query(int x) const { return kRowsAreKeys ? column(x) : row(x); }
-    CKT_DEVICE int key(int x) const { return kRowsAreKeys ? row(x) : column(x); }
+    CKT_DEVICE int query(int e) const { return kRowsAreKeys ? column(e) : row(e); }
+    CKT_DEVICE int key(int e) const { return kRowsAreKeys ? row(e) : column(e); }
   };
+
+  template <bool kThroughCap>
+  CKT_DEVICE void differentiate_batch(const AttentionParams& argument,
+                                      const map::Sequence& sequence, const BatchPlaces& places,
+                                      const Statistics& statistics) {
+    const AttentionParams& params = arch::afresh(argument);
+    uint32_t dropped = 0;
+    math::for_each_dropped<kBatch>(params.dropout, sequence.index, places,
+                                   [&](int e) { dropped |= 1u << e; });
+    // Or each value's flag takes a pair of scalar registers until the end.
+    arch::compute_now(dropped);
+    float values[kBatch], factors[kBatch];
+    CKT_UNROLL
+    for (int e = 0; e < kBatch; ++e) {
+      const int x = places.begin + e;
+      const float kept = dropped >> e & 1 ? 0.0f : get(gradients, x) * params.dropout.kept_scale;
+      factors[e] = kept - statistics.delta[query_of(x)];
+      values[e] = get(scores, x);
+    }
+    math::scale_and_cap<kBatch>(values, params.scale, params.softcap);
+    if (kThroughCap && params.softcap != 0) {
+      const float inverse = arch::reciprocal(params.softcap);
+      CKT_UNROLL
+      for (int e = 0; e < kBatch; ++e) {
+        const float tangent = values[e] * inverse;
+        factors[e] *= 1 - tangent * tangent;
+      }
+    }
+    math::add_bias<kBatch>(values, params.bias, sequence.index, places);
+    math::add_alibi<kBatch>(values, params.slopes, sequence.index, sequence.band.diagonal, places);
+    arch::compute_now(dropped);
+    CKT_UNROLL
+    for (int e = 0; e < kBatch; ++e) {
+      const int x = places.begin + e, query = query_of(x);
+      const bool is_masked = values[e] == -math::kInfinity;
+      const float probability =
+          arch::exp2((values[e] - statistics.lse[query]) * math::kLog2E - statistics.excess[query]);
+      set(gradients, x, is_masked ? 0.0f : probability * factors[e]);
+      set(scores, x, is_masked | (dropped >> e & 1) ? 0.0f : probability);
+    }
+  }
 
   CKT_DEVICE static int own_first_column(const Lane& lane) {
     return Layout::column(Layout::member(lane.index), 0);
