@@ -41,6 +41,8 @@ Candidate::Candidate(const Kernel& source)
   tile_n = row.integer("tile_n");
   key_tile = read("key_tile", tile_n);
   query_tile = read("query_tile", tile_m);
+  key_step = read("tile_k", tile_n);
+  query_step = read("tile_k", tile_m);
   wave_m = read("wave_m", wave_m);
   blocks_per_cu = row.integer("blocks_per_cu");
 }

@@ -35,6 +35,9 @@ struct Candidate {
   // The positions in an item of each backward grid: tile_n and tile_m, unless the row says.
   int key_tile = 1;
   int query_tile = 1;
+  // The positions that such an item streams in a step: the same, unless the row has a tile_k.
+  int key_step = 1;
+  int query_step = 1;
   int wave_m = 1;
   int blocks_per_cu = 1;
 };

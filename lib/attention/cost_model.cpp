@@ -273,16 +273,16 @@ Estimate CostModel::backward(const Candidate& kernel) const {
   }
   const PipelineCosts& costs = costs_of(kernel);
   const double group = p.kv_heads ? p.heads / p.kv_heads : 0;
-  Work of_keys = work_of(lengths_, p.kv_heads, kernel.key_tile, kernel.tile_m, true);
+  Work of_keys = work_of(lengths_, p.kv_heads, kernel.key_tile, kernel.query_step, true);
   of_keys.steps *= group;
   of_keys.most_steps *= group;
   double seconds = grid_seconds(
       machine_, kernel, of_keys,
-      step_clocks(machine_, kernel, p, kernel.key_tile, kernel.tile_m, costs.key_products, 1), 1);
+      step_clocks(machine_, kernel, p, kernel.key_tile, kernel.query_step, costs.key_products, 1), 1);
   if (costs.query_products > 0) {
     seconds += grid_seconds(
-        machine_, kernel, work_of(lengths_, p.heads, kernel.query_tile, kernel.tile_n, false),
-        step_clocks(machine_, kernel, p, kernel.query_tile, kernel.tile_n, costs.query_products, 1),
+        machine_, kernel, work_of(lengths_, p.heads, kernel.query_tile, kernel.key_step, false),
+        step_clocks(machine_, kernel, p, kernel.query_tile, kernel.key_step, costs.query_products, 1),
         1);
   }
   if (request_.backward->deterministic) seconds *= costs.deterministic_cost;

@@ -10,8 +10,8 @@ void launch_dbias(Launches& launches, const map::AttentionBackwardPlan& backward
   const auto& [sequences, heads, queries, keys] = backward.problem.dbias_sizes;
   if (sequences == 0 || heads == 0 || queries == 0 || keys == 0) return;
   const Kernel& kernel = launches.helper("dbias", backward.problem.forward.q.dtype);
-  const int64_t query_tiles = ceil_div(queries, kernel.row.integer("tile_m"));
-  const int64_t key_tiles = ceil_div(keys, kernel.row.integer("tile_n"));
+  const int64_t query_tiles = ceil_div(queries, kernel.row.integer("query_tile"));
+  const int64_t key_tiles = ceil_div(keys, kernel.row.integer("key_tile"));
   if (query_tiles * key_tiles > kMaxItems / heads) {
     throw UnsupportedError(join("dbias has ", heads, " x ", queries, " x ", keys,
                                 " elements for one sequence, which is too many for a GPU"));

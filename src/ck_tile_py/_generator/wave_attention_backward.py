@@ -259,9 +259,9 @@ class Dbias(GpuRecipe):
         return {
             "threads": waves * wave_size,
             "lds_bytes": max(keys * chunk_bytes, queries * (keys + 1) * 4),
-            "tile_m": queries,
-            "tile_n": keys,
-            "tile_k": chunk_bytes // ELEMENT_BYTES[self.dtype],
+            "query_tile": queries,
+            "key_tile": keys,
+            "chunk": chunk_bytes // ELEMENT_BYTES[self.dtype],
         }
 
     @property

@@ -15,9 +15,9 @@ class Dbias {
   using T = typename Config::Element;
   using Layout = LaneLayout<T, 16>;
   static constexpr int kThreads = Config::threads;
-  static constexpr int kQueries = Config::tile_m;
-  static constexpr int kKeys = Config::tile_n;
-  static constexpr int kChunk = Config::tile_k;
+  static constexpr int kQueries = Config::query_tile;
+  static constexpr int kKeys = Config::key_tile;
+  static constexpr int kChunk = Config::chunk;
   static constexpr int kRows = kQueries / (kThreads / arch::kWaveSize);  // A wave's.
   using Scores = ScoreGradients<Layout, kRows, kKeys, false>;
   using Tile = typename Scores::Tile;
