@@ -34,10 +34,8 @@ Kind = type[Recipe]
 ATTENTION_KINDS: tuple[Kind, ...] = (
     # Hopper's own.
     # Every GPU's: forward and cache.
-    # Every GPU's: backward.
-    CpuAttention,
     WaveAttentionBackward,
-    # The CPU's.
+    CpuAttention,
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
 HELPER_KINDS: dict[str, Kind] = {
