@@ -278,12 +278,14 @@ Estimate CostModel::backward(const Candidate& kernel) const {
   of_keys.most_steps *= group;
   double seconds = grid_seconds(
       machine_, kernel, of_keys,
-      step_clocks(machine_, kernel, p, kernel.key_tile, kernel.query_step, costs.key_products, 1), 1);
+      step_clocks(machine_, kernel, p, kernel.key_tile, kernel.query_step, costs.key_products, 1),
+      1);
   if (costs.query_products > 0) {
-    seconds += grid_seconds(
-        machine_, kernel, work_of(lengths_, p.heads, kernel.query_tile, kernel.key_step, false),
-        step_clocks(machine_, kernel, p, kernel.query_tile, kernel.key_step, costs.query_products, 1),
-        1);
+    seconds += grid_seconds(machine_, kernel,
+                            work_of(lengths_, p.heads, kernel.query_tile, kernel.key_step, false),
+                            step_clocks(machine_, kernel, p, kernel.query_tile, kernel.key_step,
+                                        costs.query_products, 1),
+                            1);
   }
   if (request_.backward->deterministic) seconds *= costs.deterministic_cost;
   const double bytes = 2 * (1.0 * p.tokens() * p.heads + seen_keys(lengths_) * p.kv_heads) *

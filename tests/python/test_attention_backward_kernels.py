@@ -13,7 +13,9 @@ import ck_tile_py as ck
 from ck_tile_py._registry import kernels_of
 
 # Small enough to compile quickly, for tests that are about another kernel or about no shape.
-SMALL = ck.KernelConfig(pipeline="qr", head_dim=32, tile_m=32, tile_n=32, wave_m=2, score_terms=True)
+SMALL = ck.KernelConfig(
+    pipeline="qr", head_dim=32, tile_m=32, tile_n=32, wave_m=2, score_terms=True
+)
 
 
 def exercise(device, kernel, dtype, dim, dim_v):
@@ -78,7 +80,9 @@ def test_built_in_kernel(device, kernel):
 
 def test_the_sample_names_built_in_kernels():
     configs = [kernel.config for arch in GFX for kernel in kernels_of(arch).values()]
-    assert sum(each.op == "attention_backward" and in_sample(each) for each in configs) == len(SAMPLE)
+    assert sum(each.op == "attention_backward" and in_sample(each) for each in configs) == len(
+        SAMPLE
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +105,10 @@ def test_configs_outside_the_set(device, simulated, dtype, dims, fields):
     [
         ({"tile_k": 16}, "tile_k is 16, but must be one of 32, 64, 96, 128 for fp16 on gfx942"),
         ({"wave_k": 3}, "wave_k is 3"),
-        ({"wave_m": 4, "tile_n": 96}, "tile_n is 96, but must be wave_m = 4 times a multiple of 16"),
+        (
+            {"wave_m": 4, "tile_n": 96},
+            "tile_n is 96, but must be wave_m = 4 times a multiple of 16",
+        ),
         ({"wave_m": 16, "wave_k": 2}, "2048 threads"),
         ({"head_dim": 256, "tile_k": 64}, "bytes of LDS"),
         ({"arch": "gfx1100", "head_dim": 256, "wave_k": 1}, "registers"),

@@ -38,16 +38,16 @@ class BackwardItem {
   // In LDS, each wave's parts of the scores follow the stages.
   static constexpr uint32_t kPartsAt = Config::stages * Stream::kStageBytes;
   static constexpr uint32_t kPartBytes = 2 * kRows * kStep * sizeof(float);
-  static_assert(kPartsAt + (kParts > 1) * Config::wave_m * kParts * kPartBytes <= Config::lds_bytes);
+  static_assert(kPartsAt + (kParts > 1) * Config::wave_m * kParts * kPartBytes <=
+                Config::lds_bytes);
 
  public:
   CKT_DEVICE static void run(const Plan& plan, uint32_t index, arch::Lds lds) {
     const AttentionParams& params = plan.problem.forward;
-    const map::Tile tile =
-        kOwnsKeys
-            ? map::tile_of(plan.key_grid, index, params.key_starts, params.sequences, params.keys)
-            : map::tile_of(plan.query_grid, index, params.query_starts, params.sequences,
-                           params.queries);
+    const map::Tile tile = kOwnsKeys ? map::tile_of(plan.key_grid, index, params.key_starts,
+                                                    params.sequences, params.keys)
+                                     : map::tile_of(plan.query_grid, index, params.query_starts,
+                                                    params.sequences, params.queries);
     BackwardItem item(plan, tile, lds);
     if (tile.first >= item.own_rows().count) return;
     const map::Span streamed = item.partners_of({tile.first, tile.first + kTile});
@@ -136,8 +136,8 @@ class BackwardItem {
 
       if (CKT_RARELY(has_terms)) {
         const Lane own = Lane::afresh<kThreads>();
-        scores.template differentiate<true>(own, params, sequence_, step.head, first_,
-                                            step.first, statistics<true>(own, stage));
+        scores.template differentiate<true>(own, params, sequence_, step.head, first_, step.first,
+                                            statistics<true>(own, stage));
       } else {
         scores.differentiate_plainly(params.scale, statistics<false>(along, stage));
       }
@@ -221,10 +221,10 @@ class BackwardItem {
 
   arch::Lds lds_;
   map::Sequence sequence_;
-  int line_;   // The head of k, or of q.
-  int first_;  // The wave's first position.
-  int part_;   // Which of the head's columns the wave has.
-  typename Scores::Statistics own_statistics_;                                // If it owns queries.
+  int line_;                                    // The head of k, or of q.
+  int first_;                                   // The wave's first position.
+  int part_;                                    // Which of the head's columns the wave has.
+  typename Scores::Statistics own_statistics_;  // If it owns queries.
   ColumnSums<Layout, kRows, kColumns, Config::panel> gradient_;               // dk or dq.
   ColumnSums<Layout, kRows, kValueColumns, Config::panel_v> value_gradient_;  // dv.
 };

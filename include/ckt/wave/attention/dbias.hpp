@@ -24,7 +24,8 @@ class Dbias {
   using Loader = TileLoader<T, Layout, kKeys, kChunk, kThreads, Orientation::plain>;
   // The totals pass through LDS, a row for each query. An odd pitch spreads them over the banks.
   static constexpr int kPitch = kKeys + 1;
-  static_assert(larger<int>(Loader::Tile::kBytes, kQueries* kPitch * 4) <= Config::lds_bytes);
+  static_assert((kKeys & (kKeys - 1)) == 0);
+  static_assert(larger<int>(Loader::Tile::kBytes, kQueries * kPitch * 4) <= Config::lds_bytes);
 
   // The block's first element of dbias.
   struct Origin {
@@ -56,8 +57,10 @@ class Dbias {
     const Origin origin = origin_of(plan);
     const map::Sequence sequence = map::sequence_of<false>(params, index);
     const int end_head = sizes[1] == 1 ? params.heads : origin.head + 1;
-    map::Span queries = sizes[3] == 1 ? map::Span{0, sequence.q.count}
-                                      : sequence.band.queries_of({origin.key, origin.key + kKeys});
+    // Along an axis that is summed, tiles may start anywhere.
+    const map::Band& band = sequence.band;
+    const bool sums_keys = sizes[3] == 1;
+    map::Span queries = band.queries_of({origin.key, sums_keys ? band.keys : origin.key + kKeys});
     if (sizes[2] != 1) {
       if (queries.is_empty() || queries.begin >= origin.query + kQueries) return;
       queries = {origin.query, smaller(queries.end, origin.query + kQueries)};
@@ -66,12 +69,12 @@ class Dbias {
     for (int head = origin.head; head < end_head; ++head) {
       CKT_KEEP_ROLLED
       for (int query = queries.begin; query < queries.end; query += kQueries) {
-        const Params& fresh = arch::afresh(plan);
-        const int first = query + arch::wave_index() * kRows;
-        if (fresh.problem.dbias_sizes[3] == 1) {
-          add_whole_rows(fresh, sequence, head, first, totals);
-        } else {
-          add_tile(fresh, sequence, head, first, origin.key, totals, lds);
+        const map::Span keys = sums_keys ? band.keys_of({query, query + kQueries})
+                                         : map::Span{origin.key, origin.key + kKeys};
+        CKT_KEEP_ROLLED
+        for (int key = keys.begin; key < keys.end; key += kKeys) {
+          add_tile(arch::afresh(plan), sequence, head, query + arch::wave_index() * kRows, key,
+                   totals, lds);
         }
       }
     }
@@ -121,8 +124,8 @@ class Dbias {
     multiply(scores.scores, params.q, params.k, params.head_size);
     multiply(scores.gradients, plan.problem.dout, params.v, params.v_head_size);
     const Lane own = Lane::afresh<kThreads>();
-    scores.template differentiate<false>(own, params, sequence, head, first_query,
-                                         first_key, statistics);
+    scores.template differentiate<false>(own, params, sequence, head, first_query, first_key,
+                                         statistics);
     scores.mask(own, sequence.band, first_query, first_key);
     CKT_UNROLL
     for (int x = 0; x < Tile::kFragmentsM * Tile::kFragmentsN; ++x) {
@@ -131,26 +134,6 @@ class Dbias {
       for (int e = 0; e < Layout::kValues; ++e) {
         totals.fragments[m][n][e] += scores.gradients.fragments[m][n][e];
       }
-    }
-  }
-
-  // For a bias that is the same for all keys. A row's gradients and its sink's add up to zero, so
-  // their sum is delta times the sink's probability. It goes into the lane's first column.
-  CKT_DEVICE static void add_whole_rows(const Params& plan, const map::Sequence& sequence, int head,
-                                        int first_query, Tile& totals) {
-    const AttentionParams& params = plan.problem.forward;
-    const Lane lane = Lane::afresh<kThreads>();
-    const auto statistics = load_statistics<Layout, Tile::kOwnRows>(lane, plan.rows, params,
-                                                                    sequence, head, first_query);
-    const float sink =
-        params.sinks.data ? math::read(params.sinks, sequence.index, head) : -math::kInfinity;
-    CKT_UNROLL
-    for (int own = 0; own < Tile::kOwnRows; ++own) {
-      const float probability =
-          arch::exp2((sink - statistics.lse[own]) * math::kLog2E - statistics.excess[own]);
-      const int query = first_query + Layout::row(lane.index, own);
-      totals.fragments[own / Layout::kLaneRows][0][Layout::value_at(own % Layout::kLaneRows, 0)] +=
-          sequence.band.keys_of(query).is_empty() ? 0.0f : statistics.delta[own] * probability;
     }
   }
 
@@ -166,14 +149,23 @@ class Dbias {
       return total;
     });
     arch::block_barrier();
-    const int summed = sizes[2] == 1 ? kQueries : 1;
+    const int rows_summed = sizes[2] == 1 ? kQueries : 1;
+    const int columns_summed = sizes[3] == 1 ? kKeys : 1;
+    const int width_log2 = sizes[3] == 1 ? 0 : __builtin_ctz(kKeys);
+    // Whole waves read LDS, so the spare lanes of the last read what they will not store.
     CKT_KEEP_ROLLED
-    for (int begin = 0; begin < kQueries / summed * kKeys; begin += kThreads) {
-      const int row = (begin + lane.thread) / kKeys, column = (begin + lane.thread) % kKeys;
+    for (int begin = lane.wave * arch::kWaveSize; begin < kQueries / rows_summed << width_log2;
+         begin += kThreads) {
+      const int row = (begin + lane.index) >> width_log2;
+      const int column = begin + lane.index - (row << width_log2);
       float total = 0;
       CKT_KEEP_ROLLED
-      for (int i = 0; i < summed; ++i) {
-        total += bit_cast<float>(arch::lds_load<4>(lds, ((row + i) % kQueries * kPitch + column) * 4));
+      for (int i = 0; i < rows_summed; ++i) {
+        const uint32_t first = (row + i) % kQueries * kPitch + column;
+        CKT_KEEP_ROLLED
+        for (int j = 0; j < columns_summed; ++j) {
+          total += bit_cast<float>(arch::lds_load<4>(lds, (first + j) * 4));
+        }
       }
       const int query = origin.query + row, key = origin.key + column;
       if (query >= sizes[2] || key >= sizes[3]) continue;

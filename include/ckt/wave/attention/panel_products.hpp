@@ -80,8 +80,8 @@ class ColumnSums {
       a[own] = detail::gathered<Layout, kStep>(operand.vectors[slice][own], member);
     }
     const uint32_t first_depth = kDepths == Layout::kSlice ? 0 : (member ^ kStep) * Layout::kVector;
-    const uint32_t first = Tile::offset(Layout::column_at_depth(first_depth),
-                                        Unit::b_row(lane.index, 0) * kReadBytes);
+    const uint32_t first =
+        Tile::offset(Layout::column_at_depth(first_depth), Unit::b_row(lane.index, 0) * kReadBytes);
     CKT_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       arch::Words<kReadBytes> patch[Unit::kRowsB][kDepths];
