@@ -35,7 +35,9 @@ void require_valid_sizes(const Request& request) {
   if (!request.cached) return;
   require("cache.capacity", p.cache.capacity, 0, p.cache.pages.data ? kMaxPositions : p.keys);
   require("cache.new_keys", p.cache.new_keys, 0, kMaxPositions);
-  require("rotary.pairs", request.cached->rotary.pairs, 0, p.head_size / 2);
+  const Rotary& rotary = request.cached->rotary;
+  require("rotary.pairs", rotary.pairs, 0, p.head_size / 2);
+  require("rotary.positions", rotary.positions, rotary.pairs > 0, kMaxPositions);
 }
 
 const Selector& selector_of(const Request& request, const Target& target, int compute_units) {

@@ -10,13 +10,26 @@
 namespace ckt::attention_detail {
 namespace {
 
+// A section has whole bundles of lines, and no more than L2 holds.
+struct Sections {
+  int64_t lines_per_bundle;
+  int64_t most_bundles;
+
+  // They are about equal: a short last one would start its longest tiles as the others end.
+  uint32_t lines_of_each(int64_t lines) const {
+    const int64_t bundles = ceil_div(lines, lines_per_bundle);
+    const int64_t each = ceil_div(bundles, ceil_div(bundles, most_bundles));
+    return static_cast<uint32_t>(smaller(each * lines_per_bundle, lines));
+  }
+};
+
 // One grid's lines, for any run of a batch's sequences.
 struct Tiling {
   int32_t lines_per_sequence;
   int64_t tiles;
   int positions;
   int splits;
-  uint32_t section_lines;
+  Sections sections;
   bool backwards;
 
   int64_t items_per_sequence() const { return lines_per_sequence * tiles * splits; }
@@ -24,9 +37,9 @@ struct Tiling {
   map::TileGrid grid(int64_t first_sequence, int64_t sequences) const {
     map::TileGrid grid;
     if (items_per_sequence() && sequences) {
-      grid = map::TileGrid::of(static_cast<uint32_t>(sequences * lines_per_sequence),
-                               lines_per_sequence, static_cast<uint32_t>(tiles), positions, splits,
-                               section_lines);
+      const auto lines = static_cast<uint32_t>(sequences * lines_per_sequence);
+      grid = map::TileGrid::of(lines, lines_per_sequence, static_cast<uint32_t>(tiles), positions,
+                               splits, sections.lines_of_each(lines));
     }
     grid.first_sequence = first_sequence;
     grid.backwards = backwards;
@@ -53,7 +66,6 @@ class Planner {
     if (p.has_cache) {
       mark_vector_rows(p.k, shape_of_k(p));
       mark_vector_rows(p.v, shape_of_v(p));
-      if (params.rotary.positions == 0) params.rotary.pairs = 0;
       launch_append(launches_, params);
     }
     if (request_.has_rows()) {
@@ -122,13 +134,12 @@ class Planner {
     }
   }
 
-  // The lines whose `bytes` each, shared by `sharers` neighbours, fit L2 together. Blocks go to the
+  // For lines that read `bytes` each, which `sharers` neighbours have in common. Blocks go to the
   // dies in turn, so with a multiple of their number each line stays on one.
-  uint32_t section_lines(double bytes, int sharers) const {
+  Sections sections(double bytes, int sharers) const {
     const double room = machine_.backend == Backend::cuda ? kCudaSectionBytes : kDieSectionBytes;
-    const double fitting = larger(room / larger(bytes, 1.0), 1.0);
-    const auto lines = static_cast<int64_t>(fitting) * sharers;
-    return static_cast<uint32_t>(smaller(lines * machine_.dies, kMaxItems));
+    return {round_up<int64_t>(sharers, machine_.dies),
+            static_cast<int64_t>(larger(room / larger(bytes, 1.0), 1.0))};
   }
 
   double bytes_of(int32_t positions) const {
@@ -153,7 +164,7 @@ class Planner {
                         tiles_of_line(p, p.queries, positions),
                         positions,
                         splits,
-                        section_lines(bytes_of(lengths_.longest.band.keys), group / pack),
+                        sections(bytes_of(lengths_.longest.band.keys), group / pack),
                         p.right < p.left};
     map::AttentionPlan plan{
         .problem = p,
@@ -174,12 +185,11 @@ class Planner {
     const AttentionParams& p = params.forward;
     const int group = p.kv_heads ? p.heads / p.kv_heads : 0;
     const map::Band& band = lengths_.longest.band;
-    const Tiling of_keys{
-        p.kv_heads, tiles_of_line(p, p.keys, kernel_.key_tile),       kernel_.key_tile,
-        1,          section_lines(bytes_of(band.queries) * group, 1), p.left < p.right};
+    const Tiling of_keys{p.kv_heads, tiles_of_line(p, p.keys, kernel_.key_tile),  kernel_.key_tile,
+                         1,          sections(bytes_of(band.queries) * group, 1), p.left < p.right};
     const Tiling of_queries{
-        p.heads, tiles_of_line(p, p.queries, kernel_.query_tile),      kernel_.query_tile,
-        1,       section_lines(bytes_of(band.keys), larger(group, 1)), p.right < p.left};
+        p.heads, tiles_of_line(p, p.queries, kernel_.query_tile), kernel_.query_tile,
+        1,       sections(bytes_of(band.keys), larger(group, 1)), p.right < p.left};
     const bool is_tma = kernel_.style == Style::tma;
     const Region zeros = is_tma ? hopper_zeros(launches_, kernel_, params) : Region{};
     map::AttentionBackwardPlan plan{.problem = params,
