@@ -118,7 +118,7 @@ AttentionCacheParams cache_params(const Fields& fields) {
   }
   if (const int32_t pairs = fields.count("rotary_dim") / 2) {
     const TensorRef table = dense(0, 0, pairs, DType::fp32);
-    params.rotary = {table, table, pairs, cache.capacity};
+    params.rotary = {table, table, pairs, larger(cache.capacity, 1)};
   }
   return params;
 }
