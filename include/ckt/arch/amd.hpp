@@ -127,6 +127,12 @@ CKT_DEVICE int fresh_thread_index() {
   return thread;
 }
 
+// The same for any value, and on every target.
+CKT_DEVICE int unrecognised(int value) {
+  compute_now(value);
+  return value;
+}
+
 // `constant` is in the kernel's argument, or came from as_constant.
 template <class T>
 CKT_DEVICE const T& afresh(const T& constant) {

@@ -82,6 +82,7 @@ CKT_DEVICE void keep_branch() {}
 template <class T>
 CKT_DEVICE void compute_now(T&) {}
 CKT_DEVICE int fresh_thread_index() { return thread_index(); }
+CKT_DEVICE int unrecognised(int value) { return value; }
 template <class T>
 CKT_DEVICE const T& afresh(const T& constant) {
   return constant;

@@ -48,6 +48,10 @@ CKT_DEVICE void keep_branch() { asm volatile(""); }
 
 // Hiding it makes ptxas compute addresses again at every step of a main loop.
 CKT_DEVICE int fresh_thread_index() { return thread_index(); }
+CKT_DEVICE int unrecognised(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
 
 // Instructions read the argument where it lies, so it takes no registers.
 template <class T>

@@ -71,10 +71,13 @@ template <int N, class Scores, class Places>
 CKT_DEVICE void add_alibi(Scores& scores, const HeadValues& slopes, int64_t sequence, int diagonal,
                           const Places& places) {
   if (!slopes.data) return;
+  float slope = 0;
   CKT_UNROLL
   for (int e = 0; e < N; ++e) {
+    if (e == 0 || places.head(e) != places.head(e - 1))
+      slope = read(slopes, sequence, places.head(e));
     const auto distance = static_cast<float>(places.key(e) - places.query(e) - diagonal);
-    scores[e] -= read(slopes, sequence, places.head(e)) * __builtin_fabsf(distance);
+    scores[e] -= slope * __builtin_fabsf(distance);
   }
 }
 

@@ -58,11 +58,17 @@ struct Lane {
   int index;
   int wave;
 
+  // Of a thread's index. It tells the compiler the range again.
+  CKT_INLINE static constexpr int mask_of(int threads) {
+    int mask = 1;
+    while (mask < threads - 1) mask = 2 * mask + 1;
+    return mask;
+  }
+
   // Each phase of an item asks again, so that one phase's addresses take no registers in another.
   template <int kThreads>
   CKT_DEVICE static Lane afresh() {
-    // The mask tells the compiler the range again.
-    constexpr int kMask = (2 << (31 - __builtin_clz(kThreads - 1))) - 1;
+    constexpr int kMask = mask_of(kThreads);
     const int thread = arch::fresh_thread_index() & kMask;
     return {thread, thread % arch::kWaveSize, arch::wave_index()};
   }

@@ -25,6 +25,7 @@ from .measure import MEASURING_OPS, Measuring
 from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
 from .tma_gemm import TmaGemm
+from .wave_attention import WaveAttention
 from .wave_attention_backward import Dbias, WaveAttentionBackward
 from .wave_gemm import WaveGemm
 
@@ -34,6 +35,7 @@ Kind = type[Recipe]
 ATTENTION_KINDS: tuple[Kind, ...] = (
     # Hopper's own.
     # Every GPU's: forward and cache.
+    WaveAttention,
     WaveAttentionBackward,
     CpuAttention,
 )

@@ -82,12 +82,26 @@ class TileLoader {
  public:
   using Tile = LdsTile<Layout, kTransposes ? kColumns : kRows, kTransposes ? kRows : kColumns>;
 
+  static constexpr int kTileColumns = kColumns;
+
   // `source` is a RowWindow, or anything else with its vector_at.
   template <class Source>
   CKT_DEVICE void fetch(const Lane& lane, const Source& source) {
     for_each_vector(lane, [&](arch::Words<16>& vector, int row, int column) {
       vector = source.vector_at(row, column);
     });
+  }
+
+  // The same from vector_at(line, column). A plain tile's lines are the rows, and a transposed
+  // tile's line d is row Layout::column_at_depth(d).
+  template <class VectorAt>
+  CKT_DEVICE void gather(const Lane& lane, VectorAt vector_at) {
+    CKT_UNROLL
+    for (int pass = 0; pass < Patches::kPasses; ++pass) {
+      const Patch patch = patch_of(lane, pass);
+      CKT_UNROLL
+      for (int i = 0; i < kHeight; ++i) staged_[pass][i] = vector_at(patch.line + i, patch.column);
+    }
   }
 
   // For a source that gives no zeros itself.
