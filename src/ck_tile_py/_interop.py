@@ -227,6 +227,8 @@ def empty_like(
     `strides` are dense ones, or none for row-major.
     """
     library = _library_of(model)
+    if library == "ck_tile_py" and getattr(model, "spares", None):
+        return model.take_spare(shape, dtype)  # A timed call must not wait for an allocation.
     if library == "torch":
         torch = sys.modules["torch"]
         owner = (

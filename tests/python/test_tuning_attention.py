@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import GPU, needs_gpu, run_python
+from support import GPU, draw, needs_gpu, run_python
 from test_problems_attention import BACKWARD, CACHE, PROBLEMS
 from test_tuning import ck_tile
 
@@ -88,7 +88,28 @@ def test_arrays_of_our_own_serve_as_on_a_gpu(monkeypatch, problem):
     monkeypatch.setattr(
         AttentionWorkload, "_resident", lambda self, array: DeviceArray.upload(self.device, array)
     )
-    assert AttentionWorkload(problem, "sim:gfx942").check()
+    workload = AttentionWorkload(problem, "sim:gfx942")
+    assert workload.check()
+    if problem.op == BACKWARD:
+        assert all(x is y for x, y in zip(workload.run(), workload.run(), strict=True))
+
+
+def test_validate_takes_the_attention_functions():
+    q, k, v = (draw((1, 2, 6, 8), "bf16", seed) for seed in range(3))
+    options = {"causal": True, "return_lse": True}
+    out, lse = result = ck.attention(q, k, v, **options)
+    assert ck.validate(ck.attention, result, q, k, v, **options, out=out)
+    assert not ck.validate(ck.attention, out, q, k, v, rows=4)
+    assert ck.validate("attention_kvcache", out, q, k, v, 6, causal=True)
+    operands = (v, q, k, v, out, lse)
+    dq, dk, dv = ck.attention_backward(*operands, **options)
+    assert ck.validate(ck.attention_backward, (dq, dk, dv), *operands, **options)
+    found = ck.validate(ck.attention_backward, (dq, dk, -dv), *operands, **options)
+    assert (found.passed, found.array) == (False, "dv")
+    with pytest.raises(TypeError, match="v is not given"):
+        ck.validate(ck.attention, out, q, k)
+    with pytest.raises(ck.UnsupportedError, match="against is 'gpu'"):
+        ck.validate(ck.attention, out, q, k, v, against="gpu")
 
 
 def test_a_wrong_candidate_is_rejected(monkeypatch):

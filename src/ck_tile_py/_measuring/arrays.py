@@ -35,6 +35,8 @@ class DeviceArray:
     dtype_name: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    spares: "list[DeviceArray] | None" = None
+    """A call whose first array is this one takes its results from these, and allocates nothing."""
 
     @classmethod
     def empty(cls, device: _measure.Device, shape: Sequence[int], dtype: str) -> "DeviceArray":
@@ -61,6 +63,11 @@ class DeviceArray:
         _measure.upload(device, copy.address, dense.ctypes.data, dense.nbytes, stream)
         strides = tuple(copy.strides[order.index(d)] for d in range(array.ndim))
         return replace(copy, shape=array.shape, strides=strides)
+
+    def take_spare(self, shape: tuple[int, ...], dtype: str) -> "DeviceArray | None":
+        spares = self.spares or []
+        fitting = (i for i, s in enumerate(spares) if (s.shape, s.dtype_name) == (shape, dtype))
+        return None if (index := next(fitting, None)) is None else spares.pop(index)
 
     def get(self, stream: int = 0) -> NDArray[Any]:
         """A copy on the host."""

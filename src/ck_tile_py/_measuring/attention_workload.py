@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _attention, _attention_validation
+from .. import _attention
 from .._attention_lengths import spread
 from .._attention_problem import BACKWARD, KVCACHE, AttentionProblem, splits_of
 from .arrays import DeviceArray
+from .attention_validation import AttentionValidation, validate_attention
 from .validation import Validation
 from .workload import Workload
 
@@ -19,24 +20,6 @@ from .workload import Workload
 _MOST_SCORES_CHECKED_WHOLE = 1 << 20
 _SAMPLED_ROWS = 64
 _INFINITY_BITS = {"float32": 0x7F800000, "float16": 0x7C00, "bfloat16": 0x7F80}
-
-
-@dataclass(frozen=True, kw_only=True)
-class AttentionValidation(Validation):
-    """It names the worst array, and no element."""
-
-    array: str = "out"
-    is_sampled: bool = False
-    has_strays: bool = False
-
-    def __str__(self) -> str:
-        if self.has_strays:
-            return f"FAILED: {self.array} has elements that are not finite, or were not written"
-        among = " among the sampled rows" * self.is_sampled
-        return (
-            f"{'passed' if self.passed else 'FAILED'}: the worst element{among} is in "
-            f"{self.array}, and has {self.error:.3g} times its allowed error"
-        )
 
 
 class AttentionWorkload(Workload):
@@ -51,6 +34,7 @@ class AttentionWorkload(Workload):
         self._on_host: dict[str, Any] = {}
         self._on_device: dict[str, Any] = {"device": None if self.device.is_gpu else device}
         self._is_appended = not p.new_keys
+        self._gradients: list[DeviceArray] = []
 
         self._add(q=self._drawn(self._shape(p.heads, p.seq_q, p.head_dim), p.dtype))
         if p.packed:
@@ -69,6 +53,11 @@ class AttentionWorkload(Workload):
             out, lse = _attention.attention(**self._on_device, return_lse=True)
             self._add(out=_downloaded(out), lse=_downloaded(lse), dout=self._drawn(shape, p.dtype))
             self._add(deterministic=p.deterministic, return_dbias=p.dbias)
+            for name in ("q", "k", "v", *["bias"] * p.dbias):
+                if isinstance(like := self._on_device[name], DeviceArray):
+                    self._gradients.append(
+                        DeviceArray.empty(self.device, like.shape, like.dtype_name)
+                    )
         else:
             self.out = self._on_device["out"] = self._result(shape, p.dtype.replace("fp8", "bf16"))
 
@@ -77,7 +66,9 @@ class AttentionWorkload(Workload):
         p = self.problem
         if splits := splits_of(schedule or p.schedule, p.op):
             options["num_splits"] = splits
-        return getattr(_attention, p.op)(**self._on_device, kernel=kernel, **options)
+        if self._gradients:
+            options["dout"] = replace(self._on_device["dout"], spares=[*self._gradients])
+        return getattr(_attention, p.op)(**{**self._on_device, **options}, kernel=kernel)
 
     def check(self, kernel: Any = None, schedule: Any = None) -> Validation:
         """Some rows, or all, against float64; and that every element is finite."""
@@ -88,9 +79,11 @@ class AttentionWorkload(Workload):
         self._on_device[changed] = self._resident(arrays[changed])
         if p.op == BACKWARD:
             names: tuple[str, ...] = ("dq", "dk", "dv", "dbias")
+            for gradient in self._gradients:
+                self._poison(gradient)
         else:
             names = ("out", "lse")
-            self._poison()
+            self._poison(self.out)
         results = tuple(map(_downloaded, self.run(kernel, schedule, return_lse=True)))
         if not self._is_appended:
             arrays |= {name: _downloaded(self._on_device[name]) for name in ("k_cache", "v_cache")}
@@ -102,13 +95,8 @@ class AttentionWorkload(Workload):
         scores = p.heads * sum(q * k for q, k in zip(self._queries, self._keys, strict=True))
         tokens = p.heads * (sum(self._queries) + sum(self._keys))
         is_sampled = scores + tokens * p.head_dim > _MOST_SCORES_CHECKED_WHOLE
-        compare = {
-            BACKWARD: _attention_validation.backward_error_ratios,
-            KVCACHE: _attention_validation.kvcache_error_ratios,
-        }.get(p.op, _attention_validation.attention_error_ratios)
-        ratios = compare(results, **arrays, rows=_SAMPLED_ROWS if is_sampled else None)  # type: ignore[operator]
-        worst = max(ratios, key=ratios.__getitem__)
-        return AttentionValidation(error=ratios[worst], array=worst, is_sampled=is_sampled)
+        rows = _SAMPLED_ROWS if is_sampled else None
+        return validate_attention(p.op, results, (), None, {**arrays, "rows": rows})
 
     def _add(self, **arguments: Any) -> None:
         for name, value in arguments.items():

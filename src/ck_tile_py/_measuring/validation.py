@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _gemm, _measure, _validation
 from .._errors import UnsupportedError, publish
+from .._generator.config import ATTENTION_OPS
 from .._interop import dtype_name, host_offsets
 from .._problems import usual_result
 from . import libraries, products
@@ -62,13 +63,18 @@ def validate(
 ) -> Validation:
     """Checks each element of `result`, which `operation(*operands, **keywords)` should give.
 
-    operation: `gemm`, `grouped_gemm` or `add`, or its name.
+    operation: `gemm`, `grouped_gemm`, `add` or an attention function, or its name.
     against: "cpu" for `ck.reference`; a GPU, or a simulator, for a plain fp64 kernel there. The
-        default is where the arrays live.
+        default is where the arrays live. Attention has only "cpu", and `rows=n` checks a sample.
     """
     name = operation if isinstance(operation, str) else getattr(operation, "__name__", None)
+    if name in ATTENTION_OPS:
+        from .attention_validation import validate_attention
+
+        return validate_attention(str(name), result, operands, against, keywords)
     if name not in _KEYWORDS:
-        raise ValueError(f"operation is {operation!r}, but must be one of {', '.join(_KEYWORDS)}")
+        known = ", ".join([*_KEYWORDS, *ATTENTION_OPS])
+        raise ValueError(f"operation is {operation!r}, but must be one of {known}")
     if len(operands) != 2:
         raise TypeError(f"{name} has two operands, but the result is followed by {len(operands)}")
     for keyword in keywords:

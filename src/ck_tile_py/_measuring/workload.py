@@ -52,12 +52,12 @@ class Workload:
         """The options are `benchmark`'s."""
         return benchmark(lambda: self.run(kernel, schedule), **options)
 
-    def _poison(self) -> None:
-        byte = _INTEGER_POISON if self.out.dtype == np.int32 else _FLOAT_POISON
-        if isinstance(self.out, DeviceArray):
-            self.out.owner.fill(byte * 0x01010101, 0)
+    def _poison(self, result: Any) -> None:
+        byte = _INTEGER_POISON if result.dtype == np.int32 else _FLOAT_POISON
+        if isinstance(result, DeviceArray):
+            result.owner.fill(byte * 0x01010101, 0)
         else:
-            self.out[...] = np.full(self.out.itemsize, byte, np.uint8).view(self.out.dtype)
+            result[...] = np.full(result.itemsize, byte, np.uint8).view(result.dtype)
 
     def _placed(self, array: NDArray[Any]) -> Any:
         self.bytes += array.nbytes
@@ -133,7 +133,7 @@ class GemmWorkload(Workload):
 
     def check(self, kernel: Any = None, schedule: Any = None) -> Validation:
         """Runs into a poisoned result, so that an element left unwritten is wrong too."""
-        self._poison()
+        self._poison(self.out)
         self.run(kernel, schedule)
         if self._expectation is None:
             operands = (self._a, self._b)
