@@ -1,5 +1,8 @@
 // Cuts the forward pass into tasks. Only splits of the keys change a result's bits, and they do not
 // depend on the number of threads.
+#include <algorithm>
+#include <cstdlib>
+
 #include "ckt/cpu/support.hpp"
 #include "cpu_work.hpp"
 
@@ -41,10 +44,15 @@ class ForwardPass {
       return cpu::ForwardTask{task,
                               {piece.tag < 0 ? nullptr : partials.data() + first * pitch, pitch}};
     };
+    const int32_t together = choose_heads_together(std::ssize(pieces));
     for_each_task(kernel_, problem_, pieces,
                   [&](const cpu::AttentionTask& task, const Piece& piece) {
-                    const bool has_few_rows = rows_of(task) <= kernel_.most_decode_rows;
-                    (has_few_rows ? kernel_.decode : kernel_.forward)(forward_task(task, piece));
+                    if (rows_of(task) > kernel_.most_decode_rows) {
+                      kernel_.forward(forward_task(task, piece));
+                    } else if (task.kv_head % together == 0) {
+                      kernel_.decode(forward_task(task, piece),
+                                     smaller(together, problem_.kv_heads - task.kv_head));
+                    }
                   });
     for_each_task(
         kernel_, problem_, merges, [&](const cpu::AttentionTask& task, const Piece& piece) {
@@ -81,6 +89,19 @@ class ForwardPass {
         action(Piece{0, first, end, task.keys, work_of(kernel_, task, first, end, 2)}, split);
       }
     }
+  }
+
+  // Where heads alternate in memory, one alone would be read in short runs, at half the speed.
+  int32_t choose_heads_together(int64_t pieces) const {
+    constexpr int64_t kRunBytes = 4096;
+    const TensorRef& k = problem_.k;
+    if (std::abs(k.head_stride) >= std::abs(k.row_stride)) return 1;
+    const int64_t threads = cpu::thread_count();
+    const int64_t spare =
+        threads == 1 ? problem_.kv_heads : pieces * problem_.kv_heads / (4 * threads);
+    const int64_t in_run = kRunBytes / (problem_.head_size * size_of(k.dtype));
+    return static_cast<int32_t>(
+        std::clamp<int64_t>(smaller(spare, in_run), 1, cpu::kMostDecodeHeads));
   }
 
   // Each task packs its keys, so long ones do less work; but short ones share it out better.

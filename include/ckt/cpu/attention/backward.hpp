@@ -84,7 +84,9 @@ class Backward {
       for (int i = 0; task_.writes_dq && i < count; ++i) write_dq(tiles_[i]);
       first = end;
     }
-    if (task_.writes_dk_dv) write_dk_dv();
+    if (!task_.writes_dk_dv) return;
+    write_keys(task_.gradients->dk, size_, dk_, problem_.scale);
+    write_keys(task_.gradients->dv, v_size_, dv_, problem_.dropout.kept_scale);
   }
 
  private:
@@ -217,7 +219,9 @@ class Backward {
     if (task_.writes_dk_dv) drop(task_, lanes.rows, weights);
   }
 
-  void differentiate(const Tile& tile, map::Span keys) const {
+  void multiply(const MatrixProduct& product) { attention::multiply(product, fetches_); }
+
+  void differentiate(const Tile& tile, map::Span keys) {
     if (keys.is_empty()) return;
     const int count = keys.end - keys.begin, first = keys.begin - origin_, columns = tile.columns;
     multiply({part_of(k_, first), tile.q_across, weights_, count, columns, words_of(size_), false});
@@ -256,27 +260,24 @@ class Backward {
   void write_dq(const Tile& tile) const {
     const TensorRef& dq = task_.gradients->dq;
     const Matrix sums = {staging_, width_of(size_)};
+    float scales[kLanes];
+    store(scales, broadcast(problem_.scale));
     for (int column = 0; column < tile.rows; column += kLanes) {
       const Lanes& lanes = tile.lanes[column / kLanes];
       transpose_words(part_of(tile.dq, 0, column), size_, kLanes, sums);
+      // A row that sees no key still met other rows' keys, which may be NaN.
       for (int lane = 0; lane < lanes.rows.count; ++lane) {
-        // A row that sees no key still met other rows' keys, which may be NaN.
         if (lanes.lse[lane] == kInfinity) clear(part_of(sums, lane), 1);
-        write_row(dq, address_of(dq, task_, lanes.rows.query[lane], lanes.rows.head[lane]), size_,
-                  sums.at(lane, 0), problem_.scale);
       }
+      write_rows(dq, size_, task_, lanes.rows, sums, scales);
     }
   }
 
-  void write_dk_dv() const {
-    const TensorRef &dk = task_.gradients->dk, &dv = task_.gradients->dv;
+  void write_keys(const TensorRef& tensor, int size, const Matrix& sums, float factor) const {
     const map::Rows& place = task_.sequence.k;
     for (int key = task_.keys.begin; key < task_.keys.end; ++key) {
-      const int row = key - task_.keys.begin;
-      write_row(dk, address_of(dk, place.entry, task_.kv_head, place.first + key), size_,
-                dk_.at(row, 0), problem_.scale);
-      write_row(dv, address_of(dv, place.entry, task_.kv_head, place.first + key), v_size_,
-                dv_.at(row, 0), problem_.dropout.kept_scale);
+      char* const row = address_of(tensor, place.entry, task_.kv_head, place.first + key);
+      write_rows(tensor, &row, 1, size, part_of(sums, key - task_.keys.begin), &factor);
     }
   }
 
@@ -292,6 +293,7 @@ class Backward {
   int origin_ = 0;                           // The block's first key.
   Matrix k_, v_, k_across_;
   Matrix dk_, dv_;
+  FetchList fetches_;
   const Workspace memory_;
 };
 

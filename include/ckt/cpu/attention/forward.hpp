@@ -2,7 +2,8 @@
 // level-2 cache while each panel of the task's rows meets it.
 #pragma once
 
-#include "ckt/cpu/attention/softmax.hpp"
+#include "ckt/cpu/attention/overlap.hpp"
+#include "ckt/cpu/attention/results.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::attention {
 
@@ -18,13 +19,14 @@ class Forward {
 
   void run() {
     for (int i = 0; i < panel_count_; ++i) start(panels_[i], i);
-    const map::Span keys = widened(task_.keys_of(task_.first_row, task_.end_row), kGroupRows);
+    const map::Span keys = task_.keys_of(task_.first_row, task_.end_row);
+    if (keys.is_empty()) return;
     [[maybe_unused]] const HeldTiles tiles;
     for (origin_ = keys.begin & -kBlockKeys; origin_ < keys.end; origin_ += kBlockKeys) {
-      pack_block(common(keys, block()));
+      pack_block(widened(common(keys, block()), kGroupRows));
+      plan_fetches(common(keys, {block().end, block().end + kBlockKeys}));
       attend_to_block();
     }
-    for (int i = 0; i < panel_count_; ++i) finish(panels_[i], i);
   }
 
  private:
@@ -35,6 +37,7 @@ class Forward {
     SoftmaxLanes lanes[kTileVectors];
     Matrix queries;  // By word, then row.
     Matrix sums;     // By column of v, then row.
+    int64_t first_row;
     map::Span keys;
     bool has_sums;
   };
@@ -64,19 +67,15 @@ class Forward {
 
   CKT_INLINE map::Span block() const { return {origin_, origin_ + kBlockKeys}; }
 
-  void start(Panel& panel, int index) {
-    const int64_t first = task_.first_row + index * kTileColumns;
-    const int size = problem_.head_size;
+  void start(Panel& panel, int index) const {
+    const int64_t first = panel.first_row = task_.first_row + index * kTileColumns;
     for (int j = 0; j < kTileVectors; ++j) panel.lanes[j].start(task_, first + j * kLanes);
     panel.queries = {panel_memory_ + index * panel_floats_, kTileColumns};
-    panel.sums = part_of(panel.queries, pitch_of(size));
+    panel.sums = part_of(panel.queries, pitch_of(problem_.head_size));
     panel.keys =
         widened(task_.keys_of(first, smaller(first + kTileColumns, task_.end_row)), kRowUnit);
     panel.has_sums = false;
-    if (panel.keys.is_empty()) return;
-    const Matrix rows = {staging_, pitch_of(size)};
-    read_rows(problem_.q, size, task_, first, kTileColumns, rows);
-    transpose_words(rows, kTileColumns, pitch_of(size), panel.queries);
+    if (panel.keys.is_empty()) finish(panel);
   }
 
   void pack_block(map::Span keys) {
@@ -87,6 +86,43 @@ class Forward {
       read_keys(problem_.v, size, task_, {key, key + kGroupRows}, rows);
       transpose_group(rows, size, part_of(values_, 0, (key - origin_) / kPerOperandWord));
     }
+  }
+
+  // Each tile of this block fetches a share of the next.
+  void plan_fetches(map::Span next_keys) {
+    int tiles = 0;
+    for (int i = 0; i < panel_count_; ++i) tiles += !common(panels_[i].keys, block()).is_empty();
+    unfetched_ = next_keys;
+    keys_per_fetch_ = ceil_div(kBlockKeys, larger(tiles, 1));
+  }
+
+  // A panel's queries are read just before its first tile, and its results are written just after
+  // its last. Both are fetched a tile ahead.
+  void list_fetches(const Panel* unread, const Panel* unwritten, int steps) {
+    fetches_.clear();
+    if (unread < panels_ + panel_count_ && !unread->has_sums && unread->keys.begin < block().end) {
+      fetch_rows(fetches_, problem_.q, problem_.head_size, task_, unread->first_row, kTileColumns);
+    }
+    if (unwritten->keys.end <= block().end && !task_.partial.data) {
+      fetch_rows(fetches_, problem_.out, problem_.v_head_size, task_, unwritten->first_row,
+                 kTileColumns);
+    }
+    const int end = smaller(unfetched_.begin + keys_per_fetch_, unfetched_.end);
+    fetch_keys(fetches_, task_, {unfetched_.begin, end});
+    unfetched_.begin = end;
+    fetches_.spread_over(steps);
+  }
+
+  void before_products(const Panel& panel) const {
+    if (panel.has_sums) return;
+    const Matrix rows = {staging_, pitch_of(problem_.head_size)};
+    read_rows(problem_.q, problem_.head_size, task_, panel.first_row, kTileColumns, rows);
+    transpose_words(rows, kTileColumns, pitch_of(problem_.head_size), panel.queries);
+  }
+
+  void after_products(Panel& panel) const {
+    panel.has_sums = true;
+    if (panel.keys.end <= block().end) finish(panel);
   }
 
   // The tile of the first panel from `panel` on that sees the block, or one with no panel.
@@ -129,83 +165,73 @@ class Forward {
     }
   }
 
-  void attend_to_block() {
-#if defined(CKT_CPU_AMX_BF16)
-    if (!weighing_.changes_weights) return attend_with_overlap();
-#endif
-    for (Tile tile = next_tile(panels_, scores_); tile.panel;
-         tile = next_tile(tile.panel + 1, scores_)) {
-      multiply(keys_by_queries(tile));
-      score(tile);
-      for (int j = 0; j < kTileVectors; ++j) {
-        tile.panel->lanes[j].weigh<kHasPairs>(task_, weighing_, tile.column(j));
-      }
-      multiply(values_by_weights(tile));
-      tile.panel->has_sums = true;
+  void weigh(const Tile& tile) const {
+    for (int j = 0; j < kTileVectors; ++j) {
+      tile.panel->lanes[j].weigh<kHasPairs>(task_, weighing_, tile.column(j));
     }
   }
 
 #if defined(CKT_CPU_AMX_BF16)
   // While the vector units weigh one tile, the matrix unit applies the weights of the one before,
   // and then puts the next one's products in their place.
-  void attend_with_overlap() {
-    float* spare = scores_ + kBlockKeys * kTileColumns;
-    Tile before = {}, tile = next_tile(panels_, scores_);
-    if (!tile.panel) return;
-    multiply(keys_by_queries(tile));
-    while (tile.panel) {
-      const Tile next = next_tile(tile.panel + 1, spare);
+  void attend_to_block() {
+    const FlushedResults flushed;
+    float* const spare = scores_ + kBlockKeys * kTileColumns;
+    for (Tile before = {}, tile = {}, next = next_tile(panels_, scores_);
+         before.panel || tile.panel || next.panel;) {
       MatrixProduct products[2];
-      int count = 0;
+      int count = 0, steps = 0;
       if (before.panel) products[count++] = values_by_weights(before);
-      if (next.panel) products[count++] = keys_by_queries(next);
-      score(tile);
-      weigh_during(products, count, tile);
-      if (before.panel) before.panel->has_sums = true;
-      spare = tile.scores;
+      if (next.panel) {
+        before_products(*next.panel);
+        products[count++] = keys_by_queries(next);
+      }
+      for (int i = 0; i < count; ++i) steps += products[i].steps();
+      fetches_.clear();
+      bool overlaps = false;
+      if (tile.panel) {
+        list_fetches((next.panel ? next.panel : tile.panel) + 1, tile.panel, steps);
+        score(tile);
+        overlaps = !weighing_.changes_weights && has_small_base(tile.panel->lanes[0], weighing_) &&
+                   has_small_base(tile.panel->lanes[1], weighing_);
+      }
+      if (overlaps) {
+        weigh_during(products, count, fetches_, weighing_, tile.panel->lanes, tile.scores,
+                     tile.count());
+      } else {
+        for (int i = 0; i < count; ++i) multiply(products[i], fetches_);
+        if (tile.panel) weigh(tile);
+      }
+      if (before.panel) after_products(*before.panel);
       before = tile;
       tile = next;
+      if (tile.panel) next = next_tile(tile.panel + 1, before.panel ? before.scores : spare);
     }
-    multiply(values_by_weights(before));
-    before.panel->has_sums = true;
   }
-
-  __attribute__((noinline)) void weigh_during(const MatrixProduct* products, int count,
-                                              const Tile& tile) const {
-    SoftmaxLanes* const lanes = tile.panel->lanes;
-    Weigher left = lanes[0].weigher(weighing_), right = lanes[1].weigher(weighing_);
-    float* place = tile.scores;
-    const auto weigh_until = [&](const float* end) CKT_CPU_INLINED {
-#pragma GCC unroll 1
-      for (; place < end; place += 2 * kTileColumns) {
-        left.weigh_two<true>(place, kTileColumns);
-        right.weigh_two<true>(place + kLanes, kTileColumns);
-      }
-    };
-    int steps = 0;
-    for (int i = 0; i < count; ++i) {
-      steps += products[i].rows / kTileRows * (products[i].words / kLanes);
+#else
+  void attend_to_block() {
+    for (Tile tile = next_tile(panels_, scores_); tile.panel;
+         tile = next_tile(tile.panel + 1, scores_)) {
+      const MatrixProduct first = keys_by_queries(tile), second = values_by_weights(tile);
+      before_products(*tile.panel);
+      list_fetches(tile.panel + 1, tile.panel, first.steps() + second.steps());
+      multiply(first, fetches_);
+      score(tile);
+      weigh(tile);
+      multiply(second, fetches_);
+      after_products(*tile.panel);
     }
-    const int floats = tile.count() * kTileColumns, floats_per_step = floats / larger(steps, 1);
-    const float* due = place;
-    for (int i = 0; i < count; ++i) {
-      multiply(products[i], [&]() CKT_CPU_INLINED { weigh_until(due += floats_per_step); });
-    }
-    weigh_until(tile.scores + floats);
-    lanes[0].sum += left.sum;
-    lanes[1].sum += right.sum;
   }
 #endif
 
-  void finish(const Panel& panel, int index) const {
+  __attribute__((noinline)) void finish(const Panel& panel) const {
     const Matrix rows = {staging_, width_of(problem_.v_head_size)};
     // The products left the last columns of a vector as they found them.
     const int written = panel.has_sums ? round_up(problem_.v_head_size, kRowUnit) : 0;
     clear(part_of(panel.sums, written), round_up(problem_.v_head_size, kLanes) - written);
     for (int j = 0; j < kTileVectors && panel.lanes[j].rows.count > 0; ++j) {
       transpose_words(part_of(panel.sums, 0, j * kLanes), problem_.v_head_size, kLanes, rows);
-      finish_rows(task_, weighing_, panel.lanes[j],
-                  task_.first_row + index * kTileColumns + j * kLanes, rows);
+      finish_rows(task_, weighing_, panel.lanes[j], panel.first_row + j * kLanes, rows);
     }
   }
 
@@ -221,6 +247,9 @@ class Forward {
   int origin_ = 0;  // The block's first key.
   Matrix keys_;     // By key, then word.
   Matrix values_;   // By column, then word of keys.
+  map::Span unfetched_;
+  int keys_per_fetch_;
+  FetchList fetches_;
 };
 
 inline void forward(const ForwardTask& task) { Forward(task).run(); }

@@ -84,20 +84,40 @@ __attribute__((noinline)) inline void read_lines(const Operand& lines, const Mat
   }
 }
 
+// Calls action(rows before, lines) for each run of these rows that has one stride.
+template <class Action>
+CKT_INLINE void for_each_run(const TensorRef& tensor, int size, const AttentionTask& task,
+                             int64_t first, int count, const Action& action) {
+  const bool is_one_head = task.heads == 1;
+  int query = static_cast<int>(first / task.heads), head = static_cast<int>(first % task.heads);
+  for (int row = 0; row < count; ++query, head = 0) {
+    const int lines = is_one_head ? count : smaller(count - row, task.heads - head);
+    action(row, lines_at(address_of(tensor, task, query, task.first_head + head), tensor,
+                         is_one_head ? tensor.row_stride : tensor.head_stride, lines, size));
+    row += lines;
+  }
+}
+
 // `count` rows of q or dout. Those past the task's end are zeros.
 inline void read_rows(const TensorRef& tensor, int size, const AttentionTask& task, int64_t first,
                       int count, const Matrix& target) {
   const int present = static_cast<int>(smaller<int64_t>(count, task.end_row - first));
-  int query = static_cast<int>(first / task.heads), head = static_cast<int>(first % task.heads);
-  for (int row = 0; row < present; ++query, head = 0) {
-    const bool is_one_head = task.heads == 1;
-    const int lines = is_one_head ? present : smaller(present - row, task.heads - head);
-    read_lines(lines_at(address_of(tensor, task, query, task.first_head + head), tensor,
-                        is_one_head ? tensor.row_stride : tensor.head_stride, lines, size),
-               part_of(target, row));
-    row += lines;
-  }
+  for_each_run(tensor, size, task, first, present,
+               [&](int row, const Operand& lines) { read_lines(lines, part_of(target, row)); });
   clear(part_of(target, present), count - present);
+}
+
+CKT_INLINE void add_lines(FetchList& fetches, const Operand& lines) {
+  if (lines.depth_stride != 1) return;
+  fetches.add(lines.data, lines.line_stride * lines.size, static_cast<int>(lines.lines),
+              static_cast<int>(lines.depth * lines.size));
+}
+
+inline void fetch_rows(FetchList& fetches, const TensorRef& tensor, int size,
+                       const AttentionTask& task, int64_t first, int count) {
+  for_each_run(tensor, size, task, first,
+               static_cast<int>(smaller<int64_t>(count, task.end_row - first)),
+               [&](int, const Operand& lines) { add_lines(fetches, lines); });
 }
 
 // Calls action(first key, keys, entry, row) for each run of these keys that lies in one entry.
@@ -133,6 +153,18 @@ inline void read_keys(const TensorRef& tensor, int size, const AttentionTask& ta
                part_of(target, key - keys.begin));
   });
   clear(part_of(target, seen.end - keys.begin), keys.end - seen.end);
+}
+
+inline void fetch_keys(FetchList& fetches, const AttentionTask& task, map::Span keys) {
+  const AttentionParams& problem = *task.problem;
+  for_each_run(task, keys, [&](int, int count, int64_t entry, int row) {
+    const auto add = [&](const TensorRef& tensor, int size) {
+      const char* const first = address_of(tensor, entry, task.kv_head, row);
+      add_lines(fetches, lines_at(first, tensor, tensor.row_stride, count, size));
+    };
+    add(problem.k, problem.head_size);
+    add(problem.v, problem.v_head_size);
+  });
 }
 
 // Works in whole blocks of kLanes x kLanes.
@@ -188,14 +220,22 @@ CKT_INLINE void transpose_group(const Matrix& source, int size, const Matrix& ta
   }
 }
 
-// `sums` is padded to whole vectors.
-__attribute__((noinline)) inline void write_row(const TensorRef& tensor, char* row, int size,
-                                                const float* sums, float factor) {
+// Each row of `sums`, which is padded to whole vectors, is multiplied by its factor.
+__attribute__((noinline)) inline void write_rows(const TensorRef& tensor, char* const* rows,
+                                                 int count, int size, const Matrix sums,
+                                                 const float* factors) {
   const int64_t stride = tensor.column_stride;
+  const int dense = stride == 1 ? size & -kLanes : 0;
   with_type(tensor.dtype, [&]<class T>(T) {
-    for (int column = 0; column < size; column += kLanes) {
-      store(reinterpret_cast<T*>(row) + column * stride, stride, size - column,
-            load(sums + column) * factor);
+    for (int i = 0; i < count; ++i) {
+      T* const row = reinterpret_cast<T*>(rows[i]);
+      const float* const from = sums.at(i, 0);
+      const Vector factor = broadcast(factors[i]);
+      int column = 0;
+      for (; column < dense; column += kLanes) store(row + column, load(from + column) * factor);
+      for (; column < size; column += kLanes) {
+        scatter(row + column * stride, stride, size - column, load(from + column) * factor);
+      }
     }
   });
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ckt/cpu/amx.hpp"
+#include "ckt/cpu/attention/fetch_list.hpp"
 #include "ckt/cpu/pack.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::attention {
@@ -29,6 +30,11 @@ struct MatrixProduct {
   int columns;  // A multiple of kTileColumns.
   int words;
   bool accumulates;
+
+  // About how often multiply() advances its list.
+  CKT_INLINE int steps() const {
+    return columns / kTileColumns * (rows / kTileRows) * (kHasMatrixUnit ? words / kLanes : 1);
+  }
 };
 
 #if defined(CKT_CPU_AMX_BF16)
@@ -36,7 +42,8 @@ using HeldTiles = amx::Tiles;
 
 // `meanwhile` is called after every four tile products, to keep the vector units busy too.
 template <class Meanwhile>
-CKT_INLINE void multiply(const MatrixProduct& product, const Meanwhile& meanwhile) {
+CKT_INLINE void multiply(const MatrixProduct& product, FetchList& fetches,
+                         const Meanwhile& meanwhile) {
   const auto [a, b, sums, rows, columns, words, accumulates] = product;
   for (int column = 0; column < columns; column += kTileColumns) {
     for (int row = 0; row < rows; row += kTileRows) {
@@ -57,6 +64,7 @@ CKT_INLINE void multiply(const MatrixProduct& product, const Meanwhile& meanwhil
         amx::stream_tile<5>(a.at(row + kLanes, word), a.stride);
         amx::multiply_add_tiles<float, 2, 5, 6>();
         amx::multiply_add_tiles<float, 3, 5, 7>();
+        fetches.advance();
         meanwhile();
       }
       amx::store_tile<0>(corner, sums.stride);
@@ -67,8 +75,8 @@ CKT_INLINE void multiply(const MatrixProduct& product, const Meanwhile& meanwhil
   }
 }
 
-__attribute__((noinline)) inline void multiply(const MatrixProduct& product) {
-  multiply(product, [] {});
+__attribute__((noinline)) inline void multiply(const MatrixProduct& product, FetchList& fetches) {
+  multiply(product, fetches, [] {});
 }
 #else
 struct HeldTiles {};
@@ -76,46 +84,48 @@ struct HeldTiles {};
 // `tiles` register tiles, one below the other.
 template <int kRows>
 __attribute__((noinline)) void multiply_tiles(const MatrixProduct& product, int row, int column,
-                                              int tiles) {
+                                              int tiles, FetchList& fetches) {
+  // An offset for each of twelve rows would not fit the general registers, so halves share them.
+  constexpr int kParts = kRows > 6 ? 2 : 1, kPartRows = kRows / kParts;
   const int64_t a_stride = product.a.stride, b_stride = product.b.stride;
   const int64_t words = product.words;
   const float* first_a = product.a.at(row, 0);
   float* target = product.sums.at(row, column);
   for (; tiles > 0; --tiles, first_a += kRows * a_stride) {
-    Vector sums[kRows][kTileVectors];
-    CKT_CPU_UNROLL
-    for (int i = 0; i < kRows; ++i) {
+    fetches.advance();
+    Vector sums[kParts][kPartRows][kTileVectors];
+    const auto for_each_sum = [&](float* place, const auto& action) CKT_CPU_INLINED {
       CKT_CPU_UNROLL
-      for (int j = 0; j < kTileVectors; ++j) sums[i][j] = Vector{};
-    }
+      for (int i = 0; i < kRows; ++i, place += product.sums.stride) {
+        CKT_CPU_UNROLL
+        for (int j = 0; j < kTileVectors; ++j) {
+          action(place + j * kLanes, sums[i / kPartRows][i % kPartRows][j]);
+        }
+      }
+      return place;
+    };
+    for_each_sum(target, [](float*, Vector& sum) { sum = Vector{}; });
+    const float *a = first_a, *lower_a = unknown(a + kPartRows * a_stride);
     const float* b = product.b.at(0, column);
 #pragma GCC unroll 1
-    for (const float* a = first_a; a != first_a + words; ++a, b += b_stride) {
-      multiply_word(a, a_stride, b, sums);
+    for (; a != first_a + words; ++a, ++lower_a, b += b_stride) {
+      multiply_word(a, a_stride, b, sums[0]);
+      if constexpr (kParts > 1) multiply_word(lower_a, a_stride, b, sums[1]);
     }
     if (product.accumulates) {
-      const float* earlier = target;
-      CKT_CPU_UNROLL
-      for (int i = 0; i < kRows; ++i, earlier += product.sums.stride) {
-        CKT_CPU_UNROLL
-        for (int j = 0; j < kTileVectors; ++j) sums[i][j] += load(earlier + j * kLanes);
-      }
+      for_each_sum(target, [](float* place, Vector& sum) { sum += load(place); });
     }
-    CKT_CPU_UNROLL
-    for (int i = 0; i < kRows; ++i, target += product.sums.stride) {
-      CKT_CPU_UNROLL
-      for (int j = 0; j < kTileVectors; ++j) store(target + j * kLanes, sums[i][j]);
-    }
+    target = for_each_sum(target, [](float* place, Vector& sum) { store(place, sum); });
   }
 }
 
-inline void multiply(const MatrixProduct& product) {
+inline void multiply(const MatrixProduct& product, FetchList& fetches) {
   int tall = product.rows / kTileRows;
   if ((product.rows - tall * kTileRows) % kRowUnit != 0) --tall;
   const int low = (product.rows - tall * kTileRows) / kRowUnit;
   for (int column = 0; column < product.columns; column += kTileColumns) {
-    if (tall > 0) multiply_tiles<kTileRows>(product, 0, column, tall);
-    if (low > 0) multiply_tiles<kRowUnit>(product, tall * kTileRows, column, low);
+    if (tall > 0) multiply_tiles<kTileRows>(product, 0, column, tall, fetches);
+    if (low > 0) multiply_tiles<kRowUnit>(product, tall * kTileRows, column, low, fetches);
   }
 }
 #endif

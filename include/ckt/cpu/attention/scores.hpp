@@ -29,6 +29,20 @@ struct RowLanes {
   CKT_INLINE Integers queries() const { return read_bytes<Integers>(query); }
 };
 
+// Of out or dq.
+CKT_INLINE void write_rows(const TensorRef& tensor, int size, const AttentionTask& task,
+                           const RowLanes& rows, const Matrix& sums, const float* factors) {
+  char* const origin = address_of(tensor, task, 0, 0);
+  const int64_t bytes = size_of(tensor.dtype);
+  char* places[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    places[lane] =
+        origin +
+        (rows.query[lane] * tensor.row_stride + rows.head[lane] * tensor.head_stride) * bytes;
+  }
+  write_rows(tensor, places, rows.count, size, sums, factors);
+}
+
 // A vector for each of some keys.
 struct Column {
   float* data;

@@ -1,16 +1,28 @@
-// The online softmax of a vector of rows, and what is written when they end.
+// The online softmax of a vector of rows.
 #pragma once
 
 #include "ckt/cpu/attention/scores.hpp"
-#include "ckt/math/softmax.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::attention {
 
 // Gives b if either is NaN.
 CKT_INLINE Vector greater_of(Vector a, Vector b) { return a > b ? a : b; }
 
+CKT_INLINE bool any(Integers holds) {
+#if defined(CKT_CPU_AVX512)
+  return _mm512_movepi32_mask(__m512i(holds)) != 0;
+#else
+  uint64_t parts[kLanes / 2], all = 0;
+  write_bytes(parts, holds);
+  CKT_CPU_UNROLL
+  for (const uint64_t part : parts) all |= part;
+  return all != 0;
+#endif
+}
+
 // 2^x for x below 127, within 2 units in the last place. It is exact at 0, and zero where it would
 // be subnormal, as those are slow. The polynomials are minimax fits.
+template <bool kProcessorFlushes = false>
 CKT_INLINE Vector exp2(Vector x) {
 #if defined(CKT_CPU_AVX512)
   const Vector fraction =
@@ -30,7 +42,9 @@ CKT_INLINE Vector exp2(Vector x) {
   CKT_CPU_UNROLL
   for (int i = 1; i < 6; ++i) series = multiply_add(series, fraction, broadcast(kSeries[i]));
 #if defined(CKT_CPU_AVX512)
-  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, broadcast(-126), _CMP_NLT_UQ), series, x);
+  const __mmask16 is_normal =
+      kProcessorFlushes ? kAllLanes : _mm512_cmp_ps_mask(x, broadcast(-126), _CMP_NLT_UQ);
+  return _mm512_maskz_scalef_ps(is_normal, series, x);
 #else
   return series * Vector(Bits(shifted) << 23);
 #endif
@@ -39,27 +53,15 @@ CKT_INLINE Vector exp2(Vector x) {
 // Two keys' weights as one word of bf16. A NaN may be lost, but the row's sum keeps it.
 CKT_INLINE Vector pair_weights(Vector first, Vector second) {
   const Bits low = Bits(first) + 0x8000u, high = Bits(second) + 0x8000u;
+#if defined(CKT_CPU_AVX512)
+  const Bits upper_bytes = {0x0302, 0x0706, 0x0b0a, 0x0f0e, 0x0302, 0x0706, 0x0b0a, 0x0f0e,
+                            0x0302, 0x0706, 0x0b0a, 0x0f0e, 0x0302, 0x0706, 0x0b0a, 0x0f0e};
+  return Vector(_mm512_mask_shuffle_epi8(__m512i(high), 0x3333333333333333, __m512i(low),
+                                         __m512i(upper_bytes)));
+#else
   return Vector(low >> 16 | (high & 0xffff0000u));
+#endif
 }
-
-// Turns scores into weights, and adds them up. With kPairs, two keys' word replaces the first.
-struct Weigher {
-  Vector base;
-  Vector to_exponent;
-  Vector sum;
-
-  CKT_INLINE Vector weight(const float* scores) const {
-    return exp2((load(scores) - base) * to_exponent);
-  }
-
-  template <bool kPairs>
-  CKT_INLINE void weigh_two(float* scores, int64_t stride) {
-    const Vector first = weight(scores), second = weight(scores + stride);
-    sum += first + second;
-    store(scores, kPairs ? pair_weights(first, second) : first);
-    if (!kPairs) store(scores + stride, second);
-  }
-};
 
 // How a task's tiles become weights.
 struct Weighing {
@@ -91,9 +93,6 @@ struct SoftmaxLanes {
   }
 
   CKT_INLINE Vector base() const { return maximum == -kInfinity ? Vector{} : maximum; }
-  CKT_INLINE Weigher weigher(const Weighing& weighing) const {
-    return {base(), broadcast(weighing.to_exponent), Vector{}};
-  }
 
   // Turns products into scores, and takes in their maximum. If it says so, what has been summed
   // must shrink by `factor`. `sum` has.
@@ -112,7 +111,7 @@ struct SoftmaxLanes {
     return true;
   }
 
-  // With kPairs the keys must be even in number.
+  // Turns scores into weights, and adds them up. With kPairs, two keys' word replaces the first.
   template <bool kPairs>
   __attribute__((noinline)) void weigh(const AttentionTask& task, const Weighing& weighing,
                                        const Column& column) {
@@ -123,30 +122,31 @@ struct SoftmaxLanes {
       }
       return;
     }
-    Weigher scores = weigher(weighing);
+    const Vector subtrahend = base(), to_exponent = broadcast(weighing.to_exponent);
+    const auto weight = [&](const float* scores) CKT_CPU_INLINED {
+      return exp2((load(scores) - subtrahend) * to_exponent);
+    };
     const int64_t stride = column.stride;
     float* place = column.data;
+    Vector added = {};
     int left = column.keys.end - column.keys.begin;
-    for (; left >= 2; left -= 2, place += 2 * stride) scores.weigh_two<kPairs>(place, stride);
-    if (!kPairs && left > 0) {
-      store(place, scores.weight(place));
-      scores.sum += load(place);
+    for (; left >= 2; left -= 2, place += 2 * stride) {
+      const Vector first = weight(place), second = weight(place + stride);
+      added += first + second;
+      store(place, kPairs ? pair_weights(first, second) : first);
+      if (!kPairs) store(place + stride, second);
     }
-    sum += scores.sum;
+    if (!kPairs && left > 0) {
+      store(place, weight(place));
+      added += load(place);
+    }
+    sum += added;
     if (!weighing.changes_weights) return;
     drop(task, rows, column);
     descale_keys(task.problem->descale_v, task, column);
   }
 
  private:
-  CKT_INLINE static bool any(Integers holds) {
-    uint64_t parts[kLanes / 2], all = 0;
-    write_bytes(parts, holds);
-    CKT_CPU_UNROLL
-    for (const uint64_t part : parts) all |= part;
-    return all != 0;
-  }
-
   // Passes over NaN.
   CKT_INLINE Vector greatest_of(const Column& column) const {
     Vector greatest[4] = {maximum, maximum, maximum, maximum};
@@ -164,65 +164,5 @@ struct SoftmaxLanes {
     return greater_of(greater_of(greatest[0], greatest[1]), greater_of(greatest[2], greatest[3]));
   }
 };
-
-// Writes one row's results. `sums` may be changed.
-inline void finish_row(const ForwardTask& task, int query, int head, math::SoftmaxState state,
-                       float* sums) {
-  const AttentionParams& problem = *task.problem;
-  // A row that sees no key still met other rows' values, which may be NaN.
-  if (state.sum == 0) clear({sums, round_up(problem.v_head_size, kLanes)}, 1);
-  math::SoftmaxState::Result result = {state.sum == 0 ? 0 : 1 / state.sum, 0};
-  if (problem.sinks.data || problem.lse.data) {
-    result = state.finish(problem.sinks.data ? math::read(problem.sinks, task.sequence.index, head)
-                                             : -kInfinity);
-  }
-  if (task.statistics) {
-    const int64_t place = task.place_of(query, head);
-    if (!is_coarse(task.statistics->lse[place]) || state.sum == 0) return;
-    task.statistics->lse[place] = state.maximum;
-    task.statistics->excess[place] = arch::log2(state.sum);
-    return;
-  }
-  if (problem.lse.data) write_bytes(address_of(problem.lse, task, query, head), result.lse);
-  write_row(problem.out, address_of(problem.out, task, query, head), problem.v_head_size, sums,
-            result.factor * problem.dropout.kept_scale * problem.descale_v.value);
-}
-
-// `sums` has a row for each lane, the first of which is row `first_row`.
-inline void finish_rows(const ForwardTask& task, const Weighing& weighing,
-                        const SoftmaxLanes& lanes, int64_t first_row, const Matrix& sums) {
-  for (int lane = 0; lane < lanes.rows.count; ++lane) {
-    const math::SoftmaxState state = {lanes.maximum[lane] * weighing.unit, lanes.sum[lane]};
-    if (task.partial.data) {
-      write_bytes(task.partial.state(first_row + lane), state);
-      __builtin_memcpy(task.partial.sums(first_row + lane), sums.at(lane, 0),
-                       round_up(task.problem->v_head_size, kLanes) * sizeof(float));
-    } else {
-      finish_row(task, lanes.rows.query[lane], lanes.rows.head[lane], state, sums.at(lane, 0));
-    }
-  }
-}
-
-inline void merge(const ForwardTask& task, int32_t splits, int64_t split_rows) {
-  const int size = task.problem->v_head_size;
-  alignas(kCacheLineBytes) float sums[kMaxHeadSize];
-  for (int64_t row = task.first_row; row < task.end_row; ++row) {
-    const auto state_of = [&](int split) { return task.partial.state(row + split * split_rows); };
-    math::SoftmaxState whole;
-    for (int split = 0; split < splits; ++split) whole.raise_to(state_of(split)[0]);
-    clear({sums, round_up(size, kLanes)}, 1);
-    for (int split = 0; split < splits; ++split) {
-      if (state_of(split)[1] == 0) continue;
-      const float weight = whole.weight_of(state_of(split)[0]);
-      whole.sum += weight * state_of(split)[1];
-      const float* const part = task.partial.sums(row + split * split_rows);
-      for (int column = 0; column < size; column += kLanes) {
-        store(sums + column, load(sums + column) + weight * load(part + column));
-      }
-    }
-    finish_row(task, static_cast<int>(row / task.heads),
-               task.first_head + static_cast<int>(row % task.heads), whole, sums);
-  }
-}
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::attention

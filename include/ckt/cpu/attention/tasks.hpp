@@ -11,8 +11,9 @@ inline constexpr int kForwardRowUnit = 32;
 inline constexpr int kSplitKeyUnit = 32;
 inline constexpr int kBackwardUnit = 128;
 
-// The most rows of a forward task, which bounds its scratch memory.
+// These bound a task's scratch memory.
 inline constexpr int kMostForwardRows = 1024;
+inline constexpr int kMostDecodeHeads = 16;
 
 // Some rows of one sequence and kv head, against some of their keys. Row r is query r / heads of
 // head first_head + r % heads, so heads that share keys share the work of reading them.
@@ -94,7 +95,8 @@ struct AttentionKernel {
   double least_work;
 
   void (*forward)(const ForwardTask&);
-  void (*decode)(const ForwardTask&);
+  // For all the rows of `kv_heads` heads from the task's on, whose partial rows follow each other.
+  void (*decode)(const ForwardTask&, int32_t kv_heads);
   // Each split's rows lie `split_rows` after those of the one before.
   void (*merge)(const ForwardTask&, int32_t splits, int64_t split_rows);
   // Fills in the rows' statistics, and says whether any lse is coarse.
