@@ -31,6 +31,8 @@ SHAPES = [
     {"seq_q": 70, "seq_k": 270, "heads": 4, "kv_heads": 2, "batch": 2, "bias": "1hqk", **TERMS},
     {"seq_q": 70, "seq_k": 150, "bias": "qk", "bias_dtype": "bool", "dim": 16},
     {"seq_q": 20, "seq_k": 50, "bias": "hqk", "bias_dtype": "own", "place": {"bias": COLUMNS}},
+    # Scores so far from zero that the matrix unit's one-step exponent would lose bits.
+    {"seq_q": 70, "seq_k": 200, "heads": 1, "dim": 16, "scale": 40.0},
     # Each query has a new greatest score in every block.
     {"seq_q": 40, "seq_k": 600, "heads": 1, "dim": 8, "alibi_slopes": np.float32([0.5])},
 ]
@@ -43,6 +45,8 @@ CACHES = [
     {"cached": [1100], "heads": 8, "kv_heads": 1, "dim": 32, "page_size": 16, "sinks": True},
     {"cached": [150], "seq_q": 3, "new": 3, "heads": 5, "kv_heads": 1, "window": (66, 0)},
     {"cached": [99, 30], "heads": 4, "kv_heads": 2, "bias": "bh1k", "num_splits": 3, **TERMS},
+    # Neighbouring kv heads are read together, and the last task has fewer of them.
+    {"cached": [140] * 3, "heads": 38, "kv_heads": 19, "dim": 8, "layout": "bshd", "num_splits": 4},
     {"cached": [70], "place": {"k_cache": STRIDED, "v_cache": COLUMNS, "q": STRIDED}, "new": 1},
     {
         "cached": [260, 0, 45],
