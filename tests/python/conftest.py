@@ -9,6 +9,10 @@ if "CK_TILE_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="ck_tile_py-tests-")
     os.environ["CK_TILE_CACHE_DIR"] = _cache.name
 
+# Each worker computes references, and their BLAS threads would fight over the cores.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # The first use of a kernel compiles it, so examples have no deadline.
 settings.register_profile(
     "suite", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

@@ -197,7 +197,10 @@ class TorchMirror:
 
     def tensor(self, view, offset):
         """With `view`'s type, shape and strides, `offset` bytes in."""
-        elements = self._copy[offset:].view(getattr(torch_with_gpu(), view.dtype.name))
+        dtype = getattr(torch_with_gpu(), view.dtype.name)
+        if not view.size:
+            return self._copy.new_empty(view.shape, dtype=dtype)
+        elements = self._copy[offset:].view(dtype)
         return elements.as_strided(view.shape, [stride // view.itemsize for stride in view.strides])
 
     def move_back(self, memory):
@@ -251,7 +254,7 @@ class Memories:
             mirror_type = TorchMirror if torch_with_gpu() else HipMirror
             self._mirrors[origin] = mirror_type(self._memories[origin])
         mirror, offset = self._mirrors[origin], view.ctypes.data - origin
-        if as_torch and view.size and min(view.strides) >= 0:
+        if as_torch and (min(view.strides) >= 0 or not view.size):
             return mirror.tensor(view, offset)
         kind = 10 if arch_of("gpu").startswith("gfx") else 2
         return DLPackView(view, mirror.address + offset, (kind, 0))

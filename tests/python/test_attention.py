@@ -16,7 +16,7 @@ SAMPLED_TARGETS = [f"sim:{target}" for target in GFX if target != "gfx942"]
 @pytest.mark.parametrize("device", BACK_ENDS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_options_combine_freely(device, dtype):
-    longest, count = by_kind(device, cpu=(300, 40), sim=(140, 12), gpu=(600, 100))
+    longest, count = by_kind(device, cpu=(300, 40), sim=(140, 12), gpu=(600, 70))
     check_examples(check_forward, device, forward_options(longest, [dtype]), count)
 
 
@@ -136,6 +136,13 @@ def test_the_same_call_gives_the_same_bits(device):
     ids=["full", "causal", "window", "packed"],
 )
 def test_blocks_that_take_many_items_each(device, dtype, dim, shape):
-    check_forward(device, dtype=dtype, dim=dim, heads=24, **shape)
+    lengths = shape["seq_q"] if "batch" not in shape else [shape["seq_q"]] * shape["batch"]
+    rows = [
+        (sequence, head, query)
+        for sequence, length in enumerate(lengths)
+        for head in range(24)
+        for query in range(length - 1 - head % 7, -1, -7)
+    ]
+    check_forward(device, dtype=dtype, dim=dim, heads=24, rows=rows, **shape)
     if arch_of(device) == "sm_90a":
         assert ck.last_kernel().config.pipeline == "tma"

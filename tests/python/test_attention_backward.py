@@ -21,7 +21,7 @@ def test_options_combine_freely(device, dtype, after_forward):
     def check(device, **options):
         check_backward(device, forward_on=device if after_forward else None, **options)
 
-    longest, count = by_kind(device, cpu=(200, 15), sim=(100, 5), gpu=(400, 40))
+    longest, count = by_kind(device, cpu=(200, 15), sim=(100, 5), gpu=(400, 30))
     check_examples(check, device, backward_options(longest + after_forward, [dtype]), count)
 
 

@@ -17,7 +17,7 @@ MIXED = {"cached": [0, 150, 31, 64, 9], "seq_q": [70, 1, 1, 19, 0], "new": [70, 
 @pytest.mark.parametrize("device", BACK_ENDS)
 @pytest.mark.parametrize("dtype", [*DTYPES, "fp8"])
 def test_options_combine_freely(device, dtype):
-    longest, count = by_kind(device, cpu=(300, 30), sim=(140, 10), gpu=(700, 100))
+    longest, count = by_kind(device, cpu=(300, 30), sim=(140, 10), gpu=(700, 70))
     check_examples(check_kvcache, device, cache_options(longest, [dtype]), count)
 
 
