@@ -44,7 +44,7 @@ std::string key_of(const Request& request) {
   KeyText key;
   key.add(name_of(request.op), " ", p.sequences, "x", p.heads, "x", p.queries, "x",
           request.most_keys(), "x", p.head_size, " ", name_of(p.q.dtype));
-  if (p.kv_heads != p.heads) key.add(" kv_heads=", p.kv_heads);
+  if (p.kv_heads != p.heads) key.add(" heads_kv=", p.kv_heads);
   if (p.v_head_size != p.head_size) key.add(" head_dim_v=", p.v_head_size);
   add_lengths(key, request);
   add_scores(key, request);

@@ -4,7 +4,7 @@
 
 namespace ckt::attention_detail {
 
-// Such as "attention 2x32x512x512x128 bf16 kv_heads=8 causal=bottom_right". The sizes are
+// Such as "attention 2x32x512x512x128 bf16 heads_kv=8 causal=bottom_right". The sizes are
 // sequences, heads, queries, keys and head size. Packed queries and keys count all sequences'; a
 // cache's keys are its capacity.
 std::string key_of(const Request& request);

@@ -91,7 +91,7 @@ TEST(sizes_that_cannot_be_are_named) {
 TEST(a_key_has_what_is_not_the_default) {
   AttentionParams p = forward_of({2, 32, 8, 512});
   p.right = 0;
-  const char* key = "attention 2x32x512x512x128 bf16 kv_heads=8 causal=bottom_right";
+  const char* key = "attention 2x32x512x512x128 bf16 heads_kv=8 causal=bottom_right";
   CHECK(attention_key(p) == key);
   // Neither changes this problem.
   p.bottom_right = 0;
