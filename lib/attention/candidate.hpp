@@ -39,6 +39,8 @@ struct Candidate {
   int key_step = 1;
   int query_step = 1;
   int wave_m = 1;
+  // The waves that share a tile's columns. Each runs the whole softmax, and, forward, q.k too.
+  int column_waves = 1;
   int blocks_per_cu = 1;
 };
 

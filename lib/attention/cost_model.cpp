@@ -18,6 +18,8 @@ constexpr double kMaxStateBytes = 64 << 20;
 constexpr int kMaxSplitRounds = 4;
 // The tiles of a sequence whose steps are counted.
 constexpr int kSamples = 4;
+constexpr double kForwardProducts = 2;
+constexpr double kSimdsPerUnit = 4;
 
 const PipelineCosts& costs_of(const Candidate& kernel) {
   return kernel.style == Style::tma ? kTmaCosts : kQrCosts;
@@ -92,11 +94,14 @@ double step_clocks(const Machine& machine, const Candidate& kernel, const Attent
                                                                  : machine.flops_16_bit;
   const double scores = held * streamed;
   const double width = kernel.head_dim + kernel.head_dim_v;
-  const double matrix = scores * width * products / (rate * costs.efficiency);
-  const double lds =
-      streamed * width * bytes * (1 + kernel.wave_m * products / 2) / costs.lds_bytes_per_clock;
+  const bool is_forward = products == kForwardProducts;
+  const double depth =
+      width * products / 2 + (is_forward ? (kernel.column_waves - 1) * kernel.head_dim : 0);
+  const double matrix = 2 * scores * depth / (rate * costs.efficiency);
+  const double lds = streamed * bytes * (width + kernel.wave_m * depth) / costs.lds_bytes_per_clock;
   const double softmax =
-      scores / costs.scores_per_clock + (p.has_score_terms() ? scores / costs.terms_per_clock : 0);
+      scores * kernel.column_waves *
+      (1 / costs.scores_per_clock + (p.has_score_terms() ? 1 / costs.terms_per_clock : 0));
   const double loads =
       streamed * (p.head_size + p.v_head_size) * bytes * load_cost / machine.cache_bytes;
   const double arithmetic = overlapped(larger(matrix, lds), softmax, costs.exposed_softmax);
@@ -110,9 +115,13 @@ double grid_seconds(const Machine& machine, const Candidate& kernel, const Work&
   if (work.items == 0) return 0;
   const PipelineCosts& costs = costs_of(kernel);
   const double per_unit = work.items * splits / machine.compute_units;
+  // With fewer waves than SIMDs some stand idle. A warpgroup has one on each.
+  const double waves =
+      kernel.style == Style::tma ? kSimdsPerUnit : kernel.wave_m * kernel.column_waves;
   const auto item_clocks = [&](double steps, double resident) {
+    const double busy = step * larger(kSimdsPerUnit / (waves * resident), 1.0);
     return steps *
-               larger(step + costs.step_clocks / resident, costs.load_latency_clocks / resident) +
+               larger(busy + costs.step_clocks / resident, costs.load_latency_clocks / resident) +
            costs.item_clocks / resident;
   };
   const double resident = smaller<double>(std::ceil(per_unit), kernel.blocks_per_cu);
@@ -164,7 +173,8 @@ double tile_flops(const Candidate& kernel, const Request& request, const Lengths
   const Work work =
       work_of(lengths, request.problem.heads / pack, kernel.tile_m / pack, kernel.tile_n, false);
   const PipelineCosts& costs = costs_of(kernel);
-  const double products = request.backward ? costs.key_products + costs.query_products : 2;
+  const double products =
+      request.backward ? costs.key_products + costs.query_products : kForwardProducts;
   return work.steps * kernel.tile_m * kernel.tile_n * products *
          (kernel.head_dim + kernel.head_dim_v);
 }
@@ -225,7 +235,8 @@ Estimate CostModel::forward(const Candidate& kernel, const Schedule& wanted) con
   if (of_one_sequence > kMaxItems) return {};
 
   const Work work = work_of(lengths_, lines, positions, kernel.tile_n, false);
-  const double step = step_clocks(machine_, kernel, p, kernel.tile_m, kernel.tile_n, 2, load_cost_);
+  const double step =
+      step_clocks(machine_, kernel, p, kernel.tile_m, kernel.tile_n, kForwardProducts, load_cost_);
   const double rows = 1.0 * p.tokens() * p.heads;
   const double bytes = (rows + seen_keys(lengths_) * p.kv_heads) * (p.head_size + p.v_head_size) *
                        size_of(kernel.dtype);

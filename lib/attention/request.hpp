@@ -54,8 +54,8 @@ struct Request {
 
   bool is_masked() const { return smaller(problem.left, problem.right) < kMaxPositions; }
   bool has_row_descale() const {
-    return problem.descale_q.factors.data || problem.descale_k.factors.data ||
-           problem.descale_v.factors.data;
+    const auto varies = [](const Descale& of) { return of.factors.data && of.factors.row_stride; };
+    return varies(problem.descale_q) || varies(problem.descale_k) || varies(problem.descale_v);
   }
   bool has_rows() const { return problem.tokens() && problem.heads; }
   bool has_scores() const { return has_rows() && problem.sequences && most_keys(); }

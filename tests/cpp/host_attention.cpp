@@ -144,7 +144,7 @@ TEST(each_refusal_has_its_reason) {
   CHECK(says(verdict_of(tma, cache_of({.head_size = 100})).refusal, "16 bytes"));
   CHECK(says(verdict_of(tma, cache_of({.keys = 0})).refusal, "empty"));
   AttentionCacheParams scaled = cache_of({});
-  scaled.attention.descale_k.factors.data = kUnread;
+  scaled.attention.descale_k.factors = dense(1, 1, 1, DType::fp32);
   CHECK(says(verdict_of(tma, scaled).refusal, "descale"));
 }
 
