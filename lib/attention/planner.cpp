@@ -97,7 +97,6 @@ class Planner {
       p.queries = 0;
       p.heads = p.kv_heads;
       p.slopes = {};
-      params.dbias = {};
       params.dsinks = nullptr;
     }
     launch_backward(params);

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from attention_cases import cache_case, forward_case
-from attention_support import assert_right, backward_case
+from attention_support import assert_right, backward_case, check_backward
 from support import DEVICES, ROOT, DLPackView, draw, run_python
 
 import ck_tile_py as ck
@@ -223,6 +223,14 @@ def test_a_bias_may_be_longer_than_packed_sequences():
     arguments = forward_case(seq_q=[2, 3], seq_k=[7, 4], dim=8, bias="bhqk")
     longer = np.pad(arguments["bias"], [(0, 0), (0, 0), (0, 2), (0, 9)], constant_values=np.nan)
     assert_alike(ck.attention, arguments, {"bias": longer})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kv_heads", [0, 2])
+def test_with_no_query_heads_every_gradient_is_zero(device, kv_heads):
+    q, k = draw((2, 0, 3, 8), "fp16"), draw((2, kv_heads, 5, 8), "fp16")
+    arguments = {"q": q, "k": k, "v": k, "bias": draw((3, 5), "fp16"), "return_dbias": True}
+    assert not any(gradient.any() for gradient in check_backward(device, **arguments))
 
 
 def test_countless_empty_sequences_take_no_time():
