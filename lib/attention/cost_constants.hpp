@@ -23,7 +23,9 @@ struct PipelineCosts {
   double item_clocks;
   // Of a step's loads, divided by the steps that a block has in flight.
   double load_latency_clocks;
+  // The share of memory's peak rate that the chip reaches, and the most that one unit can draw.
   double memory_efficiency;
+  double memory_bytes_per_clock;
   // Products per score in the backward pass: for a tile of keys, and for a tile of queries.
   double key_products;
   double query_products;
@@ -43,6 +45,7 @@ inline constexpr PipelineCosts kQrCosts = {.efficiency = 0.6,
                                            .item_clocks = 3000,
                                            .load_latency_clocks = 1200,
                                            .memory_efficiency = 0.8,
+                                           .memory_bytes_per_clock = 24,
                                            .key_products = 4,
                                            .query_products = 3,
                                            .deterministic_cost = 1};
@@ -59,6 +62,7 @@ inline constexpr PipelineCosts kTmaCosts = {.efficiency = 0.8,
                                             .item_clocks = 2500,
                                             .load_latency_clocks = 600,
                                             .memory_efficiency = 0.9,
+                                            .memory_bytes_per_clock = 32,
                                             .key_products = 5,
                                             .query_products = 0,
                                             .deterministic_cost = 1.3};

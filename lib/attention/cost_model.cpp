@@ -14,8 +14,10 @@ using Kind = Schedule::Kind;
 
 constexpr int kMaxSplits = 256;
 constexpr double kMaxStateBytes = 64 << 20;
-// Beyond this many rounds over the chip, the last one's idle units no longer call for splits.
+// Splits are tried that fill the chip up to this many times.
 constexpr int kMaxSplitRounds = 4;
+// Beyond this many rounds, the last one's idle units no longer call for any.
+constexpr int kEnoughRounds = 8;
 // The tiles of a sequence whose steps are counted.
 constexpr int kSamples = 4;
 constexpr double kForwardProducts = 2;
@@ -109,34 +111,44 @@ double step_clocks(const Machine& machine, const Candidate& kernel, const Attent
          (kernel.score_terms ? costs.terms_kernel_cost : 1);
 }
 
-// Of a grid whose items are each cut into `splits`.
+// Of `clocks` of work on each of `units`, while they move `bytes` through memory.
+double phase_seconds(const Machine& machine, const PipelineCosts& costs, double clocks,
+                     double units, double bytes) {
+  const double rate = smaller(costs.memory_efficiency * machine.memory_bytes_per_second,
+                              units * costs.memory_bytes_per_clock * machine.clocks_per_second);
+  return overlapped(clocks / machine.clocks_per_second, bytes / rate, costs.exposed_memory);
+}
+
+// Of a grid that moves `bytes`, and whose items are each cut into `splits`.
 double grid_seconds(const Machine& machine, const Candidate& kernel, const Work& work, double step,
-                    int splits) {
+                    double bytes, int splits) {
   if (work.items == 0) return 0;
   const PipelineCosts& costs = costs_of(kernel);
-  const double per_unit = work.items * splits / machine.compute_units;
+  const double units = machine.compute_units;
+  const double items = work.items * splits;
   // With fewer waves than SIMDs some stand idle. A warpgroup has one on each.
   const double waves =
       kernel.style == Style::tma ? kSimdsPerUnit : kernel.wave_m * kernel.column_waves;
-  const auto item_clocks = [&](double steps, double resident) {
+  // Of `count` items of `steps` each, of which the busiest unit has `rounds`.
+  const auto seconds_of = [&](double count, double rounds, double steps) {
+    const double resident = smaller<double>(std::ceil(count / units), kernel.blocks_per_cu);
     const double busy = step * larger(kSimdsPerUnit / (waves * resident), 1.0);
-    return steps *
-               larger(busy + costs.step_clocks / resident, costs.load_latency_clocks / resident) +
-           costs.item_clocks / resident;
+    const double each =
+        larger(busy + costs.step_clocks / resident, costs.load_latency_clocks / resident);
+    const double share = work.steps > 0 ? count * steps / work.steps : count / items;
+    return phase_seconds(machine, costs, rounds * (steps * each + costs.item_clocks / resident),
+                         smaller(count, units), share * bytes);
   };
-  const double resident = smaller<double>(std::ceil(per_unit), kernel.blocks_per_cu);
-  const double mean_steps = work.steps / work.items;
-  const bool is_even = mean_steps > 0.9 * work.most_steps;
-  const double rounds = is_even ? std::ceil(per_unit) : per_unit + kUnevenTail;
-  return larger(rounds * item_clocks(mean_steps / splits, resident),
-                item_clocks(std::ceil(work.most_steps / splits), 1)) /
-         machine.clocks_per_second;
-}
-
-double with_memory(const Machine& machine, const Candidate& kernel, double seconds, double bytes) {
-  const PipelineCosts& costs = costs_of(kernel);
-  return overlapped(seconds, bytes / (costs.memory_efficiency * machine.memory_bytes_per_second),
-                    costs.exposed_memory);
+  const double steps = work.steps / items;
+  const double of_longest = seconds_of(1, 1, std::ceil(work.most_steps / splits));
+  if (steps * splits < 0.9 * work.most_steps) {
+    return larger(seconds_of(items, items / units + kUnevenTail, steps), of_longest);
+  }
+  // A last round on few units cannot draw on all of memory's rate.
+  const double last = std::fmod(items, units * kernel.blocks_per_cu);
+  return larger((items > last ? seconds_of(items - last, (items - last) / units, steps) : 0) +
+                    (last > 0 ? seconds_of(last, std::ceil(last / units), steps) : 0),
+                of_longest);
 }
 
 Schedule schedule_of(int splits) {
@@ -244,10 +256,8 @@ Estimate CostModel::forward(const Candidate& kernel, const Schedule& wanted) con
   const auto estimate_with = [&](int splits) {
     const double merge =
         kMergeSeconds + kStatePasses * splits * state_bytes / machine_.memory_bytes_per_second;
-    const double main = grid_seconds(machine_, kernel, work, step, splits);
-    return Estimate{preparation_seconds_ + with_memory(machine_, kernel, main, bytes) +
-                        (splits > 1 ? merge : 0),
-                    schedule_of(splits)};
+    const double main = grid_seconds(machine_, kernel, work, step, bytes, splits);
+    return Estimate{preparation_seconds_ + main + (splits > 1 ? merge : 0), schedule_of(splits)};
   };
   if (wanted.kind == Kind::data_parallel || !request_.has_scores()) return estimate_with(1);
 
@@ -262,9 +272,12 @@ Estimate CostModel::forward(const Candidate& kernel, const Schedule& wanted) con
   most = smaller(most, work.most_steps);
   // As if all the steps were in items as long as the longest.
   const double long_items = work.steps / larger(work.most_steps, 1.0);
+  if (long_items > 1.0 * kEnoughRounds * machine_.compute_units * kernel.blocks_per_cu) return best;
   int tried = 1;
   for (int rounds = 1; rounds <= larger(kMaxSplitRounds, kernel.blocks_per_cu); ++rounds) {
-    int splits = clamped(1.0 * rounds * machine_.compute_units / larger(long_items, 1.0));
+    // If the items fill it already, a few splits shorten their last round.
+    const int splits =
+        clamped(rounds * larger(machine_.compute_units / larger(long_items, 1.0), 1.0));
     if (splits == tried) continue;
     tried = splits;
     // Fewer do as well where the longest part stays the same.
@@ -287,21 +300,20 @@ Estimate CostModel::backward(const Candidate& kernel) const {
   Work of_keys = work_of(lengths_, p.kv_heads, kernel.key_tile, kernel.query_step, true);
   of_keys.steps *= group;
   of_keys.most_steps *= group;
-  double seconds = grid_seconds(
-      machine_, kernel, of_keys,
-      step_clocks(machine_, kernel, p, kernel.key_tile, kernel.query_step, costs.key_products, 1),
-      1);
-  if (costs.query_products > 0) {
-    seconds += grid_seconds(machine_, kernel,
-                            work_of(lengths_, p.heads, kernel.query_tile, kernel.key_step, false),
-                            step_clocks(machine_, kernel, p, kernel.query_tile, kernel.key_step,
-                                        costs.query_products, 1),
-                            1);
-  }
-  if (request_.backward->deterministic) seconds *= costs.deterministic_cost;
   const double bytes = 2 * (1.0 * p.tokens() * p.heads + seen_keys(lengths_) * p.kv_heads) *
                        (p.head_size + p.v_head_size) * size_of(kernel.dtype);
-  return {preparation_seconds_ + with_memory(machine_, kernel, seconds, bytes), schedule_of(1)};
+  const auto seconds_of = [&](const Work& work, int held, int streamed, double products) {
+    const double share = products / (costs.key_products + costs.query_products);
+    const double step = step_clocks(machine_, kernel, p, held, streamed, products, 1);
+    return grid_seconds(machine_, kernel, work, step, share * bytes, 1);
+  };
+  double seconds = seconds_of(of_keys, kernel.key_tile, kernel.query_step, costs.key_products);
+  if (costs.query_products > 0) {
+    seconds += seconds_of(work_of(lengths_, p.heads, kernel.query_tile, kernel.key_step, false),
+                          kernel.query_tile, kernel.key_step, costs.query_products);
+  }
+  if (request_.backward->deterministic) seconds *= costs.deterministic_cost;
+  return {preparation_seconds_ + seconds, schedule_of(1)};
 }
 
 }  // namespace ckt::attention_detail

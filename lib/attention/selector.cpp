@@ -1,7 +1,11 @@
 #include "selector.hpp"
 
+#include <atomic>
+
 #include "ckt/host/errors.hpp"
+#include "ckt/host/recent_choices.hpp"
 #include "key.hpp"
+#include "signature.hpp"
 
 namespace ckt::attention_detail {
 namespace {
@@ -9,6 +13,8 @@ namespace {
 using Kind = Schedule::Kind;
 
 constexpr const char* kTooManyItems = "its 31-bit item numbers cannot cover the problem";
+
+std::atomic<uint64_t> selectors_made = 0;
 
 const Candidate& candidate_of(const Kernel& kernel) {
   static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
@@ -45,6 +51,10 @@ class Selector::AttentionJudge final : public Judge {
     return kernel;
   }
 
+  std::optional<Decision>* memory() const override {
+    return &recent_choice(signature_of(selector_.serial_, request_));
+  }
+
   Estimate estimate(size_t kernel, const Schedule& preferred) const override {
     const Candidate& candidate = *own_.candidates[kernel];
     if (!candidate.fits(request_)) return {};
@@ -70,7 +80,7 @@ class Selector::AttentionJudge final : public Judge {
   bool has_exact_key() const override { return attention_detail::has_exact_key(request_); }
 
  private:
-  // Reporting a choice needs none.
+  // A remembered choice needs none.
   const CostModel& model() const {
     return model_ ? *model_ : model_.emplace(selector_.machine_, request_);
   }
@@ -82,7 +92,10 @@ class Selector::AttentionJudge final : public Judge {
 };
 
 Selector::Selector(const Policy& policy, const Target& target, int compute_units)
-    : policy_(&policy), target_(&target), machine_(target, compute_units) {
+    : serial_(++selectors_made),
+      policy_(&policy),
+      target_(&target),
+      machine_(target, compute_units) {
   for (const Op op : {Op::forward, Op::backward, Op::cache}) {
     OfOp& own = by_op_[static_cast<int>(op)];
     own.kernels = policy.kernels(attention_table(), name_of(op), target);

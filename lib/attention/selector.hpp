@@ -38,6 +38,7 @@ class Selector {
 
   const OfOp& of(Op op) const { return by_op_[static_cast<int>(op)]; }
 
+  uint64_t serial_;  // Unlike its address, no later selector has it.
   const Policy* policy_;
   const Target* target_;
   Machine machine_;

@@ -1,20 +1,12 @@
 #include "recent_choices.hpp"
 
-#include <array>
-#include <memory>
+#include "ckt/host/recent_choices.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
 
 // All that Candidate::fit and the cost models read.
 using Signature = std::array<uint64_t, 22>;
-
-struct Entry {
-  Signature signature = {};
-  std::optional<Decision> choice;
-};
-
-constexpr int kLog2Entries = 7;
 
 Signature signature_of(uint64_t owner, const Request& request) {
   const GemmParams& p = request.problems.front();
@@ -45,13 +37,7 @@ Signature signature_of(uint64_t owner, const Request& request) {
 }  // namespace
 
 std::optional<Decision>& remembered_choice(uint64_t owner, const Request& request) {
-  thread_local const auto entries = std::make_unique<Entry[]>(1 << kLog2Entries);
-  const Signature signature = signature_of(owner, request);
-  uint64_t hash = 0;
-  for (const uint64_t word : signature) hash = (hash + word) * 0x9e3779b97f4a7c15u;
-  Entry& entry = entries[hash >> (64 - kLog2Entries)];
-  if (entry.signature != signature) entry = {signature, std::nullopt};
-  return entry.choice;
+  return recent_choice(signature_of(owner, request));
 }
 
 }  // namespace ckt::gemm_detail

@@ -1,5 +1,6 @@
 // Attention as a C++ program uses it, with no Python: calls on the CPU, keys, and selection.
 #include <cmath>
+#include <set>
 
 #include "attention_problems.hpp"
 #include "check.hpp"
@@ -193,6 +194,8 @@ TEST(keys_are_split_only_to_fill_the_chip) {
   const int of_one = splits({1, 48, 8, 1, 65536});
   CHECK(8 * of_one > 0.8 * 304 && 8 * of_one <= 2 * 304);
   CHECK(splits({512, 48, 8, 1, 65536}) == 1);
+  // Unsplit, eight tiles would run on after the chip's 608 have ended.
+  CHECK(splits({76, 48, 8, 1, 8192}) == 1 && splits({77, 48, 8, 1, 8192}) > 1);
   CHECK(splits({1, 48, 8, 1, 64}) == 1);
   CHECK(splits({1, 48, 8, 1, 65536}, {.longest_keys = 64}) == 1);
 
@@ -202,6 +205,33 @@ TEST(keys_are_split_only_to_fill_the_chip) {
   CHECK(splits({1, 64, 64, 16384, 16384}, many) == 1);
   CHECK(splits({512, 8, 8, 1, 65536}, {.schedule = {Kind::split_k, false, 5}}) == 5);
   CHECK(splits({1, 48, 8, 1, 65536}, {.schedule = {Kind::data_parallel}}) == 1);
+}
+
+// `explain` estimates afresh, and `select` may remember.
+TEST(a_choice_is_not_remembered_for_another_problem) {
+  using Change = void (*)(AttentionParams&, AttentionOptions&);
+  const Change changes[] = {
+      [](AttentionParams&, AttentionOptions&) {},
+      [](AttentionParams& p, AttentionOptions&) { p.k.data = static_cast<char*>(kUnread) + 2; },
+      [](AttentionParams& p, AttentionOptions&) { p.q.row_stride += 1; },
+      [](AttentionParams& p, AttentionOptions&) { p.v_head_size = 64; },
+      [](AttentionParams& p, AttentionOptions&) { p.kv_heads = 4; },
+      [](AttentionParams& p, AttentionOptions&) { p.left = 100; },
+      [](AttentionParams& p, AttentionOptions&) { p.softcap = 30; },
+      [](AttentionParams& p, AttentionOptions&) { p.cache.lengths = {}; },
+      [](AttentionParams& p, AttentionOptions&) { p.cache.new_keys = 5; },
+      [](AttentionParams& p, AttentionOptions&) { p.query_starts.data = kUnread; },
+      [](AttentionParams&, AttentionOptions& options) { options.longest_keys = 100; },
+      [](AttentionParams&, AttentionOptions& options) { options.schedule.kind = Kind::split_k; }};
+  std::set<double> seen;
+  for (const Change change : changes) {
+    AttentionCacheParams all = cache_of({2, 8, 2, 4, 8192});
+    AttentionOptions options;
+    change(all.attention, options);
+    const double seconds = select_attention(kMi300, all, options).seconds;
+    CHECK(seconds == explain_attention(kMi300, all, options).verdicts.at(0).seconds);
+    CHECK(seen.insert(seconds).second);
+  }
 }
 
 TEST(schedules_that_attention_lacks_are_refused) {
