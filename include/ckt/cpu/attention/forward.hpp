@@ -97,11 +97,17 @@ class Forward {
   }
 
   // A panel's queries are read just before its first tile, and its results are written just after
-  // its last. Both are fetched a tile ahead.
+  // its last. They are fetched a tile ahead, as the bias is.
   void list_fetches(const Panel* unread, const Panel* unwritten, int steps) {
     fetches_.clear();
-    if (unread < panels_ + panel_count_ && !unread->has_sums && unread->keys.begin < block().end) {
-      fetch_rows(fetches_, problem_.q, problem_.head_size, task_, unread->first_row, kTileColumns);
+    if (unread < panels_ + panel_count_ && unread->keys.begin < block().end) {
+      if (!unread->has_sums) {
+        fetch_rows(fetches_, problem_.q, problem_.head_size, task_, unread->first_row,
+                   kTileColumns);
+      }
+      for (const SoftmaxLanes& lanes : unread->lanes) {
+        fetch_bias(fetches_, task_, lanes.rows, common(unread->keys, block()));
+      }
     }
     if (unwritten->keys.end <= block().end && !task_.partial.data) {
       fetch_rows(fetches_, problem_.out, problem_.v_head_size, task_, unwritten->first_row,

@@ -32,18 +32,21 @@ __attribute__((noinline)) inline void weigh_during(const MatrixProduct* products
   const Vector left_offset = -lanes[0].base() * to_exponent;
   const Vector right_offset = -lanes[1].base() * to_exponent;
   Vector left_sum = {}, right_sum = {};
-  const auto weigh_two = [&](float* place, Vector offset) CKT_CPU_INLINED {
-    const Vector first = exp2<true>(multiply_add(load(place), to_exponent, offset));
-    const Vector second = exp2<true>(multiply_add(load(place + kTileColumns), to_exponent, offset));
-    store(place, pair_weights(first, second));
-    return first + second;
-  };
   const float* const end = scores + keys * kTileColumns;
   const auto weigh_until = [&](const float* due) CKT_CPU_INLINED {
 #pragma GCC unroll 1
     for (; scores < due; scores = unknown(scores + 2 * kTileColumns)) {
-      left_sum += weigh_two(scores, left_offset);
-      right_sum += weigh_two(scores + kLanes, right_offset);
+      Vector x[4];
+      CKT_CPU_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        x[i] = multiply_add(load(scores + i * kLanes), to_exponent,
+                            i % 2 ? right_offset : left_offset);
+      }
+      raise_two_to<true>(x);
+      left_sum += x[0] + x[2];
+      right_sum += x[1] + x[3];
+      store(scores, pair_weights(x[0], x[2]));
+      store(scores + kLanes, pair_weights(x[1], x[3]));
     }
   };
   const int steps = (count > 0 ? products[0].steps() : 1) + (count > 1 ? products[1].steps() : 0);

@@ -117,54 +117,83 @@ __attribute__((noinline)) inline void scale_and_cap(const AttentionTask& task, c
   });
 }
 
-// One row's terms for kLanes keys.
-inline Vector read_bias(const BiasRef& bias, const char* row, int key) {
-  const int64_t stride = bias.values.column_stride;
-  const bool is_dense = stride == 1 && key + kLanes - 1 <= bias.last_key;
-  const auto read = [&]<class T>(T, const auto& convert) CKT_CPU_INLINED {
-    const T* const values = reinterpret_cast<const T*>(row);
-    if (is_dense) return convert(values + key);
-    T some[kLanes];
-#pragma GCC unroll 1
-    for (int i = 0; i < kLanes; ++i) some[i] = values[smaller(key + i, bias.last_key) * stride];
-    return convert(some);
-  };
-  if (bias.is_boolean) {
-    return read(int8_t{}, [](const int8_t* keeps) CKT_CPU_INLINED {
-      const Shorts wide = sign_extend(read_half_of_bytes(keeps));
-      return zero_extend(read_bytes<NarrowBits>(&wide)) != 0 ? Vector{} : broadcast(-kInfinity);
-    });
+template <class T>
+CKT_INLINE Vector load_terms(const T* terms) {
+  if constexpr (kSameType<T, int8_t>) {
+    const Shorts keeps = sign_extend(read_half_of_bytes(terms));
+    return zero_extend(read_bytes<NarrowBits>(&keeps)) != 0 ? Vector{} : broadcast(-kInfinity);
+  } else {
+    return load(terms);
   }
-  Vector terms;
-  with_type(bias.values.dtype, [&]<class T>(T) CKT_CPU_INLINED {
-    terms = read(T{}, [](const T* values) CKT_CPU_INLINED { return load(values); });
-  });
-  return terms;
+}
+
+// One row's terms for kLanes keys, at an edge or with any stride.
+template <class T>
+__attribute__((noinline)) Vector gather_terms(const BiasRef& bias, const T* row, int key) {
+  T some[kLanes];
+#pragma GCC unroll 1
+  for (int i = 0; i < kLanes; ++i) {
+    some[i] = row[smaller(key + i, bias.last_key) * bias.values.column_stride];
+  }
+  return load_terms(some);
+}
+
+// A masked key has no effect, even if its score is NaN.
+CKT_INLINE Vector biased(Vector scores, Vector terms) {
+  return terms == -kInfinity ? terms : scores + terms;
+}
+
+// Idle lanes take the last row's terms, and so are masked where it is.
+template <class T>
+void add_bias_of(const AttentionTask& task, const RowLanes& rows, const Column& column) {
+  const BiasRef& bias = task.problem->bias;
+  const T* starts[kLanes];
+  bool is_one_row = true;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    starts[lane] = bias.values.row<const T>(task.sequence.index, rows.head[lane],
+                                            smaller(rows.query[lane], bias.last_query));
+    is_one_row &= starts[lane] == starts[0];
+  }
+  for (int first = column.keys.begin; first < column.keys.end; first += kLanes) {
+    const map::Span keys = {first, smaller(first + kLanes, column.keys.end)};
+    const bool is_dense = bias.values.column_stride == 1 && first + kLanes - 1 <= bias.last_key;
+    if (is_one_row) {
+      float terms[kLanes];
+      store(terms, is_dense ? load_terms(starts[0] + first) : gather_terms(bias, starts[0], first));
+      column.update(keys, [&](int key, Vector scores) {
+        return biased(scores, broadcast(terms[key - first]));
+      });
+      continue;
+    }
+    Vector terms[kLanes];
+    if (is_dense) {
+      CKT_CPU_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) terms[lane] = load_terms(starts[lane] + first);
+    } else {
+#pragma GCC unroll 1
+      for (int lane = 0; lane < kLanes; ++lane)
+        terms[lane] = gather_terms(bias, starts[lane], first);
+    }
+    transpose(terms);
+    column.update(keys, [&](int key, Vector scores) { return biased(scores, terms[key - first]); });
+  }
 }
 
 inline void add_bias(const AttentionTask& task, const RowLanes& rows, const Column& column) {
   const BiasRef& bias = task.problem->bias;
-  const char* starts[kLanes];
+  if (bias.is_boolean) return add_bias_of<int8_t>(task, rows, column);
+  with_type(bias.values.dtype, [&]<class T>(T) { add_bias_of<T>(task, rows, column); });
+}
+
+inline void fetch_bias(FetchList& fetches, const AttentionTask& task, const RowLanes& rows,
+                       map::Span keys) {
+  const TensorRef& bias = task.problem->bias.values;
+  if (!bias.data || bias.column_stride != 1 || bias.row_stride == 0 || keys.is_empty()) return;
+  const int bytes = size_of(bias.dtype);
   for (int lane = 0; lane < rows.count; ++lane) {
-    starts[lane] = address_of(bias.values, task.sequence.index, rows.head[lane],
-                              smaller(rows.query[lane], bias.last_query));
-  }
-  alignas(kCacheLineBytes) float by_row[kLanes * kLanes], by_key[kLanes * kLanes];
-  for (int lane = rows.count; lane < kLanes; ++lane) {
-    store(by_row + lane * kLanes, broadcast(-kInfinity));
-  }
-  for (int first = column.keys.begin; first < column.keys.end; first += kLanes) {
-    for (int lane = 0; lane < rows.count; ++lane) {
-      float* const terms = by_row + lane * kLanes;
-      const bool repeats = lane > 0 && starts[lane] == starts[lane - 1];
-      store(terms, repeats ? load(terms - kLanes) : read_bias(bias, starts[lane], first));
-    }
-    transpose_words({by_row, kLanes}, kLanes, kLanes, {by_key, kLanes});
-    column.update({first, smaller(first + kLanes, column.keys.end)}, [&](int key, Vector scores) {
-      // A masked key has no effect, even if its score is NaN.
-      const Vector terms = load(by_key + (key - first) * kLanes);
-      return terms == -kInfinity ? terms : scores + terms;
-    });
+    const int query = smaller(rows.query[lane], task.problem->bias.last_query);
+    const char* const row = address_of(bias, task.sequence.index, rows.head[lane], query);
+    fetches.add(row + int64_t{keys.begin} * bytes, 0, 1, (keys.end - keys.begin) * bytes);
   }
 }
 

@@ -5,8 +5,14 @@
 
 namespace ckt::cpu::CKT_CPU_ISA::attention {
 
-// Gives b if either is NaN.
-CKT_INLINE Vector greater_of(Vector a, Vector b) { return a > b ? a : b; }
+// Gives b if either is NaN. Given a constant, GCC 12 would compare and blend.
+CKT_INLINE Vector greater_of(Vector a, Vector b) {
+#if defined(CKT_CPU_AVX2)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
 
 CKT_INLINE bool any(Integers holds) {
 #if defined(CKT_CPU_AVX512)
@@ -20,34 +26,55 @@ CKT_INLINE bool any(Integers holds) {
 #endif
 }
 
-// 2^x for x below 127, within 2 units in the last place. It is exact at 0, and zero where it would
-// be subnormal, as those are slow. The polynomials are minimax fits.
-template <bool kProcessorFlushes = false>
-CKT_INLINE Vector exp2(Vector x) {
+// Replaces each x, below 127, with 2^x, within 2 units in the last place. It is exact at 0, and
+// zero where it would be subnormal, as those are slow. The polynomials are minimax fits. Several
+// vectors go in step, or their long chains would fill the processor's scheduler.
+template <bool kProcessorFlushes = false, int kCount>
+CKT_INLINE void raise_two_to(Vector (&x)[kCount]) {
+  Vector fraction[kCount], series[kCount];
+  const auto for_each = [](const auto& step) CKT_CPU_INLINED {
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kCount; ++i) step(i);
+  };
 #if defined(CKT_CPU_AVX512)
-  const Vector fraction =
-      _mm512_maskz_reduce_ps(kAllLanes, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   constexpr float kSeries[] = {0.00186713098f, 0.00901702791f, 0.0557999164f,
                                0.240164444f,   0.693151295f,   1};
+  for_each([&](int i) CKT_CPU_INLINED {
+    fraction[i] =
+        _mm512_maskz_reduce_ps(kAllLanes, x[i], _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  });
 #else
-  // Adding this leaves the exponent's field, for the nearest integer, in the low bits.
-  constexpr float kRounder = 0x1.8p23f + 127;
-  x = greater_of(broadcast(-127), x);
-  const Vector shifted = x + kRounder;
-  const Vector fraction = x - (shifted - kRounder);
   constexpr float kSeries[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
                                0.240222424f,   0.693147004f,   1};
+  // Adding this leaves the exponent's field, for the nearest integer, in the low bits.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  for_each([&](int i) CKT_CPU_INLINED { fraction[i] = greater_of(broadcast(-127), x[i]); });
+  for_each([&](int i) CKT_CPU_INLINED { x[i] = fraction[i] + kRounder; });
+  for_each([&](int i) CKT_CPU_INLINED { fraction[i] -= x[i] - kRounder; });
 #endif
-  Vector series = broadcast(kSeries[0]);
+  for_each([&](int i) CKT_CPU_INLINED { series[i] = broadcast(kSeries[0]); });
   CKT_CPU_UNROLL
-  for (int i = 1; i < 6; ++i) series = multiply_add(series, fraction, broadcast(kSeries[i]));
+  for (int term = 1; term < 6; ++term) {
+    const Vector coefficient = broadcast(kSeries[term]);
+    for_each([&](int i) CKT_CPU_INLINED {
+      series[i] = multiply_add(series[i], fraction[i], coefficient);
+    });
+  }
+  for_each([&](int i) CKT_CPU_INLINED {
 #if defined(CKT_CPU_AVX512)
-  const __mmask16 is_normal =
-      kProcessorFlushes ? kAllLanes : _mm512_cmp_ps_mask(x, broadcast(-126), _CMP_NLT_UQ);
-  return _mm512_maskz_scalef_ps(is_normal, series, x);
+    const __mmask16 is_normal =
+        kProcessorFlushes ? kAllLanes : _mm512_cmp_ps_mask(x[i], broadcast(-126), _CMP_NLT_UQ);
+    x[i] = _mm512_maskz_scalef_ps(is_normal, series[i], x[i]);
 #else
-  return series * Vector(Bits(shifted) << 23);
+    x[i] = series[i] * Vector(Bits(x[i]) << 23);
 #endif
+  });
+}
+
+CKT_INLINE Vector exp2(Vector exponent) {
+  Vector x[] = {exponent};
+  raise_two_to(x);
+  return x[0];
 }
 
 // Two keys' weights as one word of bf16. A NaN may be lost, but the row's sum keeps it.
@@ -123,21 +150,24 @@ struct SoftmaxLanes {
       return;
     }
     const Vector subtrahend = base(), to_exponent = broadcast(weighing.to_exponent);
-    const auto weight = [&](const float* scores) CKT_CPU_INLINED {
-      return exp2((load(scores) - subtrahend) * to_exponent);
-    };
     const int64_t stride = column.stride;
     float* place = column.data;
     Vector added = {};
     int left = column.keys.end - column.keys.begin;
-    for (; left >= 2; left -= 2, place += 2 * stride) {
-      const Vector first = weight(place), second = weight(place + stride);
-      added += first + second;
-      store(place, kPairs ? pair_weights(first, second) : first);
-      if (!kPairs) store(place + stride, second);
+    for (; left >= 4; left -= 4, place += 4 * stride) {
+      Vector x[4];
+      CKT_CPU_UNROLL
+      for (int i = 0; i < 4; ++i) x[i] = (load(place + i * stride) - subtrahend) * to_exponent;
+      raise_two_to(x);
+      added += (x[0] + x[1]) + (x[2] + x[3]);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < 4; i += 1 + kPairs) {
+        store(place + i * stride, kPairs ? pair_weights(x[i], x[i | 1]) : x[i]);
+      }
     }
-    if (!kPairs && left > 0) {
-      store(place, weight(place));
+    // Only decoding has keys that are not whole fours.
+    for (; !kPairs && left > 0; --left, place += stride) {
+      store(place, exp2((load(place) - subtrahend) * to_exponent));
       added += load(place);
     }
     sum += added;
