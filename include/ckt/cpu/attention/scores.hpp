@@ -215,7 +215,7 @@ inline void mask(const map::Band& band, const RowLanes& rows, const Column& colu
   const Integers first = rows.queries() + band.low, beyond = rows.queries() + band.high;
   const Integers last = beyond < band.keys ? beyond : band.keys - 1 + Integers{};
   const auto hide = [=](int key, Vector scores) {
-    return (key < first) | (key > last) ? broadcast(-kInfinity) : scores;
+    return ((key < first) | (key > last)) ? broadcast(-kInfinity) : scores;
   };
   const map::Span keys = column.keys;
   if (common_keys.begin > keys.begin)
