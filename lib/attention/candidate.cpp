@@ -12,7 +12,6 @@ namespace {
 const char* tma_refusal(const Candidate& kernel, const Request& request) {
   const AttentionParams& p = request.problem;
   if (!request.has_scores()) return "its copy engine cannot describe an empty tensor";
-  if (request.has_row_descale()) return "it takes one descale factor for each tensor, not for rows";
   if (request.cached &&
       !(has_vector_rows(p.k, shape_of_k(p)) && has_vector_rows(p.v, shape_of_v(p)))) {
     return "it needs a cache whose rows are dense, and start and end on 16 bytes";

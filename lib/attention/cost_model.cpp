@@ -166,6 +166,8 @@ int64_t tiles_of_line(const AttentionParams& p, int32_t rows, int positions) {
 int pack_of(const Candidate& kernel, const Request& request, const Lengths& lengths) {
   const AttentionParams& p = request.problem;
   const int group = p.kv_heads ? p.heads / p.kv_heads : 1;
+  // A tile of theirs has one descale factor.
+  if (kernel.style == Style::tma && p.descale_q.factors.head_stride) return 1;
   int best = 1;
   double fewest = Estimate::kNever;
   for (int pack = 1; pack <= smaller(group, kernel.tile_m); ++pack) {

@@ -8,7 +8,7 @@
 namespace ckt::attention_detail {
 
 // Why the kernel cannot serve, or null. Its type, head sizes and score terms are known to suit, no
-// tensor is empty, there are no descale arrays, and a cache has vector rows.
+// tensor is empty, and a cache has vector rows.
 const char* hopper_refusal(const Candidate& kernel, const Request& request);
 
 // Adds the launches that do the plan's items. A huge batch comes as several plans.

@@ -18,8 +18,8 @@ void* Launches::allocate_zeros(size_t bytes) {
   return memory;
 }
 
-Lines Launches::copy_of(const Lines& source) {
-  Lines copy = copy_layout(source, source.dtype, false);
+Lines Launches::copy_of(const Lines& source, DType dtype) {
+  Lines copy = copy_layout(source, dtype, false);
   copy.data = allocate(bytes_of_copy(copy));
   Copier(device_, stream_).copy_lines(source, copy);
   return copy;

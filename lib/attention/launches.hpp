@@ -33,7 +33,8 @@ class Launches {
   // The same, cleared by a launch of its own before any that is added.
   void* allocate_zeros(size_t bytes);
   // A padded copy in workspace, made before any launch that is added.
-  Lines copy_of(const Lines& source);
+  Lines copy_of(const Lines& source) { return copy_of(source, source.dtype); }
+  Lines copy_of(const Lines& source, DType dtype);
 
   // Lets every kernel touch these elements. Only the simulator checks.
   bool is_checked() const { return device_.info().backend == Backend::simulator; }

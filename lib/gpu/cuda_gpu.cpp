@@ -9,7 +9,7 @@ namespace {
 
 using namespace cuda;
 
-int tensor_map_type(const TensorMapSpec& spec) {
+int tensor_map_type(const BoxMapSpec& spec) {
   switch (spec.element_bytes) {
     case 1:
       return kTensorMapUint8;
@@ -27,16 +27,11 @@ class CudaGpu final : public RuntimeGpu {
   CudaGpu(DeviceInfo info, const std::shared_ptr<const CudaRuntime>& runtime, int device)
       : RuntimeGpu(std::move(info), runtime), cuda_(*runtime), device_(device) {}
 
-  void encode_tensor_map(void* map, const TensorMapSpec& spec) override {
-    const uint64_t sizes[] = {spec.inner_size, spec.outer_size, spec.batch_sizes[0],
-                              spec.batch_sizes[1]};
-    const uint64_t strides[] = {spec.outer_stride_bytes, spec.batch_stride_bytes[0],
-                                spec.batch_stride_bytes[1]};
-    const uint32_t box[] = {spec.inner_box, spec.outer_box, 1, 1};
-    const uint32_t element_strides[] = {1, 1, 1, 1};
+  void encode_box_map(void* map, const BoxMapSpec& spec) override {
+    const uint32_t element_strides[BoxMapSpec::kMaxRank] = {1, 1, 1, 1, 1};
     const Current current(*this);
-    cuda_.encode_tensor_map(map, tensor_map_type(spec), 2 + spec.batch_rank,
-                            const_cast<void*>(spec.data), sizes, strides, box, element_strides,
+    cuda_.encode_tensor_map(map, tensor_map_type(spec), spec.rank,
+                            const_cast<void*>(spec.data), spec.sizes, spec.stride_bytes, spec.box, element_strides,
                             kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
                             kTensorMapPromote256Bytes, kTensorMapZeroFill);
   }

@@ -17,7 +17,7 @@ class HipGpu final : public RuntimeGpu {
   HipGpu(DeviceInfo info, const std::shared_ptr<const HipRuntime>& runtime)
       : RuntimeGpu(std::move(info), runtime), hip_(*runtime) {}
 
-  void encode_tensor_map(void*, const TensorMapSpec&) override {
+  void encode_box_map(void*, const BoxMapSpec&) override {
     throw DeviceError(join(info().arch, " has no tensor maps"));
   }
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ._reference.arrays import Floats
 from ._reference.blocks import Backward, Block, Shares
+from ._validation import narrow_sums_loss
 
 FP32 = 2.0**-24
 _SMALLEST_FP32 = 2.0**-126
@@ -33,6 +34,8 @@ class Precision:
     tf32: bool = False
     flushes: bool = False
     """Whether matrix instructions read subnormals as zero."""
+    narrow_sums: bool = False
+    """Whether q.k is summed by Hopper's fp8 instruction."""
 
     def of_sum(self, terms: int) -> float:
         """As a share of the sum of the terms' magnitudes. Roundings add up like a random walk."""
@@ -48,14 +51,15 @@ class Precision:
         return np.asarray(np.copysign(lost, values))
 
 
-def _through_product(roundings: Floats, other: Floats) -> Floats:
+def _through_product(roundings: Floats, other: Floats, worst: Floats | None = None) -> Floats:
     """What the roundings of a matrix's elements can do to its product with `other`.
 
     Unlike values round independently, and four times the root of the squares is then seven standard
-    deviations or more. Equal values round alike, which the signed sum covers.
+    deviations or more. Equal values round alike, which the signed sum covers. `worst` is what
+    an element can lose at most, if it is rounded twice and `roundings` is their root sum of squares.
     """
     walk = 4 * np.sqrt(roundings**2 @ other**2) + np.abs(roundings @ other)
-    return np.asarray(np.minimum(np.abs(roundings) @ np.abs(other), walk))
+    return np.asarray(np.minimum(np.abs(roundings if worst is None else worst) @ np.abs(other), walk))
 
 
 class BlockBounds:
@@ -67,6 +71,9 @@ class BlockBounds:
         self.capped = abs(call.scale) * (
             (of_products * np.abs(block.q) + q_error) @ np.abs(block.keys.k).T
         )
+        if precision.narrow_sums:
+            q, k = block.q, block.keys.k.T
+            self.capped += abs(call.scale) * narrow_sums_loss(q, k, np.abs(q), np.abs(k))
         if call.softcap:
             self.capped += _TANH * FP32 * np.abs(block.capped)
         scores = self.capped
@@ -129,7 +136,8 @@ class BlockBounds:
         # dS may be made from the rounded P, and be rounded before the scale or after it.
         rounded = precision.of_rounding(backward.dproducts, max(abs(call.scale), 1))
         of_p = precision.of_rounding(block.p) * excess * backward.cap_slope * abs(call.scale)
-        rounded = np.copysign(np.hypot(rounded, np.where(block.visible, of_p, 0)), rounded)
+        of_p = np.where(block.visible, of_p, 0)
+        worst, rounded = np.abs(rounded) + of_p, np.copysign(np.hypot(rounded, of_p), rounded)
         dproducts *= 1 + _ROUNDOFF[precision.dtype][0]
 
         queries = len(call.queries(keys.sequence))
@@ -141,9 +149,9 @@ class BlockBounds:
         dsink = (sink_p + of_all * block.sink_p) * np.abs(backward.delta) + block.sink_p * delta
         return Shares(
             dq=(dproducts + self._of_keys * sizes) @ np.abs(keys.k)
-            + _through_product(rounded, keys.k),
+            + _through_product(rounded, keys.k, worst),
             dk=(dproducts + of_queries * sizes).T @ np.abs(block.q)
-            + _through_product(rounded.T, block.q),
+            + _through_product(rounded.T, block.q, worst.T),
             dv=(p * factors + of_queries * kept).T @ np.abs(dout)
             + _through_product(rounded_p.T, dout),
             dscores=dscores + precision.of_sum(self._summed_into_dbias(queries)) * exact,

@@ -46,7 +46,9 @@ class _Worst:
 def _precision(call: Call, options: dict[str, Any]) -> Precision:
     kernel, dtype = _runtime.last_kernel(), dtype_name(call.q.array.dtype, "q")
     tf32 = dtype == "fp32" and bool(options.get("allow_tf32"))
-    return Precision(dtype, tf32, flushes=bool(kernel and kernel.arch == "gfx90a"))
+    flushes = bool(kernel and kernel.arch == "gfx90a")
+    is_narrow = dtype == "fp8" and bool(kernel and kernel.fields.get("pipeline") == "tma")
+    return Precision(dtype, tf32, flushes, is_narrow)
 
 
 def _sampled(call: Call, count: int, of_keys: bool = False) -> list[tuple[int, int, int]]:

@@ -80,6 +80,11 @@ def hopper_fp8_allowance(a: Any, b: Any, scale_a: Any = None, scale_b: Any = Non
     floors = [_SMALLEST_NORMAL[dtype_name(operand.dtype, "operand")] for operand in (a, b)]
     raised_a, raised_b = (np.maximum(np.abs(v), f) for v, f in zip(wide, floors, strict=True))
     size_x, size_y = map(np.abs, reference._operands(raised_a, raised_b, scale_a, scale_b))
+    return reference._without_vector_axes(narrow_sums_loss(x, y, size_x, size_y), *wide)
+
+
+def narrow_sums_loss(x: Any, y: Any, size_x: Any, size_y: Any) -> Any:
+    """Of `x @ y` on Hopper, where the sizes are the magnitudes by which terms are lined up."""
     lost = x[..., :0] @ y[..., :0, :]
     for start in range(0, x.shape[-1], _HOPPER_STEP):
         if start % _HOPPER_RUN == 0:
@@ -91,7 +96,7 @@ def hopper_fp8_allowance(a: Any, b: Any, scale_a: Any = None, scale_b: Any = Non
         lost += (_HOPPER_STEP + 1) * np.maximum(np.abs(running), products)
         running += x[..., step] @ y[..., step, :]
         lost += np.abs(running)
-    return _HOPPER_CUT * reference._without_vector_axes(lost, *wide)
+    return _HOPPER_CUT * lost
 
 
 def _hopper_summed_fp8() -> bool:

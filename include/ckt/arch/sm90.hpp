@@ -20,7 +20,15 @@ CKT_DEVICE int fresh_lane_index() {
   return lane;
 }
 
-CKT_DEVICE bool in_any_lane(bool condition) { return __any_sync(0xffffffffu, condition); }
+// Has the address computed once, so that accesses near it differ only in their constant offsets.
+template <class T>
+CKT_DEVICE T* in_register(T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
+// What was stored is read again from memory, and so need not be held in registers.
+CKT_DEVICE void forget_memory() { asm volatile("" ::: "memory"); }
 
 // True in one lane of a converged warp, the same one each time.
 CKT_DEVICE bool elect_one() {
@@ -44,6 +52,15 @@ CKT_DEVICE void arrive_at_block_barrier() {
 template <int kBarrier, int kThreads>
 CKT_DEVICE void wait_at_block_barrier() {
   asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+CKT_DEVICE void arrive_at_block_barrier(int barrier) {
+  asm volatile("barrier.arrive.aligned %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+template <int kThreads>
+CKT_DEVICE void wait_at_block_barrier(int barrier) {
+  asm volatile("barrier.sync.aligned %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
 template <int kRegisters>
@@ -126,6 +143,13 @@ template <class T>
 CKT_DEVICE void store_pair(T* address, Array<T, 2> pair) {
   global_store(reinterpret_cast<uint2*>(address), bit_cast<uint2>(pair));
 }
+// With no branch, which the compiler would make for each of many.
+CKT_DEVICE void store_if(bool condition, void* address, Words<8> words) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v2.b32 [%1], {%2, %3};\n}" ::"r"(
+          int{condition}),
+      "l"(address), "r"(words[0]), "r"(words[1]));
+}
 CKT_DEVICE void atomic_add_pair(float* address, Array<float, 2> pair) {
   asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(address), "f"(pair[0]), "f"(pair[1])
                : "memory");
@@ -167,6 +191,62 @@ CKT_DEVICE void tma_load(const TensorMap& map, int inner, int outer, BatchCoordi
   }
 }
 
+using BoxCoordinates = int[5];
+
+CKT_DEVICE void tma_load(const TensorMap& map, const BoxCoordinates& at, uint32_t address,
+                         TransactionBarrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(address),
+      "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier.address)
+      : "memory");
+}
+
+CKT_DEVICE void tma_prefetch_to_l2(const TensorMap& map, const BoxCoordinates& at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+               : "memory");
+}
+
+// Each of these two counts as one of the thread's stores.
+CKT_DEVICE void bulk_store(float* to, uint32_t address, uint32_t bytes) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
+      "cp.async.bulk.commit_group;" ::"l"(to),
+      "r"(address), "r"(bytes)
+      : "memory");
+}
+CKT_DEVICE void bulk_add(float* to, uint32_t address, uint32_t bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
+      "cp.async.bulk.commit_group;" ::"l"(to),
+      "r"(address), "r"(bytes)
+      : "memory");
+}
+
+// Raises a counter once all this thread's stores by the copy engine have reached global memory.
+CKT_DEVICE void count_after_tma_stores(uint32_t* counter) {
+  asm volatile(
+      "cp.async.bulk.wait_group 0;\nfence.proxy.async.global;\n"
+      "red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter)
+      : "memory");
+}
+
+// This thread's later stores by the copy engine then come after those that were counted.
+CKT_DEVICE void wait_for_count(const uint32_t* counter, uint32_t least) {
+  asm volatile(
+      "{\n.reg .pred early;\n.reg .b32 count;\nretry:\nld.acquire.gpu.global.u32 count, [%0];\n"
+      "setp.lt.u32 early, count, %1;\n@early bra retry;\nfence.proxy.async.global;\n}" ::"l"(counter),
+      "r"(least)
+      : "memory");
+}
+
+// Gives the counter's value from before.
+CKT_DEVICE uint32_t take_ticket(uint32_t* counter) {
+  __builtin_assume(__isGlobal(counter));
+  return atomicAdd(counter, 1);
+}
+
 // Elements outside the tensor are dropped.
 CKT_DEVICE void tma_store(const TensorMap& map, int inner, int outer, BatchCoordinates batch,
                           uint32_t address) {
@@ -191,13 +271,24 @@ CKT_DEVICE void store_matrix(uint32_t address, Words<16> pairs) {
                : "memory");
 }
 
+// The reverse.
+CKT_DEVICE Words<16> load_matrix(uint32_t address) {
+  Words<16> pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(address)
+               : "memory");
+  return pairs;
+}
+
+// With zero for a negative value. NaN stays.
 template <class T>
-CKT_DEVICE uint32_t round_pair(float low, float high) {
+CKT_DEVICE uint32_t round_pair_or_zero(float low, float high) {
   uint32_t pair;
   if constexpr (kSameType<T, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
 }

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix instruction, with both operands in shared memory.
+// Hopper's warpgroup matrix instruction. B is in shared memory, and A there or in registers.
 #pragma once
 
 #include "ckt/arch/sm80.hpp"
@@ -113,9 +113,11 @@ template <class T, class TB, int N, bool kTransposeA, bool kTransposeB>
 CKT_DEVICE void wgmma(SumOf<T> (&sums)[N / 2], uint32_t of_a, uint32_t of_b, bool accumulate) {
   const uint64_t a = whole_descriptor(of_a);
   const uint64_t b = whole_descriptor(of_b);
-  static_assert(N % 16 == 0 && N >= 64 && N <= 256);
+  static_assert(N % 16 == 0 && N >= 32 && N <= 256);
   static_assert(!kSameType<T, Fp8Fnuz> && !kSameType<T, Bf8Fnuz>);
   static_assert(sizeof(T) == 2 || !(kTransposeA || kTransposeB));
+  CKT_WGMMA_OF_WIDTH(32, "%16, %17", "%18", ", %19, %20")
+  CKT_WGMMA_OF_WIDTH(48, "%24, %25", "%26", ", %27, %28")
   CKT_WGMMA_OF_WIDTH(64, "%32, %33", "%34", ", %35, %36")
   CKT_WGMMA_OF_WIDTH(80, "%40, %41", "%42", ", %43, %44")
   CKT_WGMMA_OF_WIDTH(96, "%48, %49", "%50", ", %51, %52")
@@ -129,6 +131,36 @@ CKT_DEVICE void wgmma(SumOf<T> (&sums)[N / 2], uint32_t of_a, uint32_t of_b, boo
   CKT_WGMMA_OF_WIDTH(224, "%112, %113", "%114", ", %115, %116")
   CKT_WGMMA_OF_WIDTH(240, "%120, %121", "%122", ", %123, %124")
   CKT_WGMMA_OF_WIDTH(256, "%128, %129", "%130", ", %131, %132")
+}
+
+#define CKT_HELD_WGMMA(width, types, operands, flag, transpose)                             \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag                               \
+               ", 0;\n"                                                                     \
+               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width      \
+               "}, " operands ", keep, 1, 1, " transpose ";\n}"                             \
+               : CKT_SUMS_##width("+f")                                                     \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), \
+                 "n"(int{kTransposeB}))
+
+#define CKT_HELD_WGMMA_OF_WIDTH(width, operands, flag, transpose)          \
+  if constexpr (N != width) {                                              \
+  } else if constexpr (kSameType<T, Half>) {                               \
+    CKT_HELD_WGMMA(width, "k16.f32.f16.f16", operands, flag, transpose);   \
+  } else {                                                                 \
+    CKT_HELD_WGMMA(width, "k16.f32.bf16.bf16", operands, flag, transpose); \
+  }
+
+// The same for a 16-bit A in registers, laid out as the sums of a 64 x 16 tile are, two to a word.
+template <class T, int N, bool kTransposeB>
+CKT_DEVICE void wgmma(float (&sums)[N / 2], const Words<16>& a, uint32_t of_b, bool accumulate) {
+  const uint64_t b = whole_descriptor(of_b);
+  static_assert(sizeof(T) == 2 && N % 32 == 0 && N >= 64 && N <= 256 && N != 224);
+  CKT_HELD_WGMMA_OF_WIDTH(64, "{%32, %33, %34, %35}, %36", "%37", "%38")
+  CKT_HELD_WGMMA_OF_WIDTH(96, "{%48, %49, %50, %51}, %52", "%53", "%54")
+  CKT_HELD_WGMMA_OF_WIDTH(128, "{%64, %65, %66, %67}, %68", "%69", "%70")
+  CKT_HELD_WGMMA_OF_WIDTH(160, "{%80, %81, %82, %83}, %84", "%85", "%86")
+  CKT_HELD_WGMMA_OF_WIDTH(192, "{%96, %97, %98, %99}, %100", "%101", "%102")
+  CKT_HELD_WGMMA_OF_WIDTH(256, "{%128, %129, %130, %131}, %132", "%133", "%134")
 }
 
 }  // namespace ckt::arch

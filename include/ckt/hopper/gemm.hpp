@@ -119,7 +119,7 @@ struct Gemm {
     // This lane alone has the cursor's and the ring's positions.
     const bool is_elected = arch::elect_one();
     CKT_KEEP_ROLLED
-    for (bool is_first = true, found = true; arch::in_any_lane(is_elected && found);
+    for (bool is_first = true, found = true; arch::any_lane(is_elected && found);
          is_first = false) {
       map::WorkItem& item = queue.next();
       if (is_elected) {

@@ -15,10 +15,10 @@ class StageRing {
   CKT_DEVICE explicit StageRing(uint32_t barriers) : barriers_(barriers) {}
 
   // For one thread, before a barrier of the whole cluster.
-  CKT_DEVICE void initialize(int consumer_warps) const {
+  CKT_DEVICE void initialize(int consumer_warps, int producers = 1) const {
     CKT_UNROLL
     for (int stage = 0; stage < kStages; ++stage) {
-      full(stage).initialize(1);
+      full(stage).initialize(producers);
       empty(stage).initialize(consumer_warps * kCluster);
     }
     arch::publish_barriers();
@@ -40,6 +40,11 @@ class StageRing {
     full(stage_).arrive_and_expect(bytes);
     return full(stage_);
   }
+
+  CKT_DEVICE arch::TransactionBarrier landing() const { return full(stage_); }
+
+  // For a producer that wrote the stage itself.
+  CKT_DEVICE void fill() const { full(stage_).arrive(); }
 
   CKT_DEVICE void wait_until_full() const { full(stage_).wait(parity_); }
 

@@ -88,6 +88,18 @@ struct TensorMapSpec {
   uint64_t batch_stride_bytes[2] = {};
 };
 
+// The same for a tensor of any rank and box. Dimension 0 is contiguous.
+struct BoxMapSpec {
+  static constexpr int kMaxRank = 5;
+  const void* data;
+  int element_bytes;
+  bool round_to_tf32;
+  int rank;
+  uint64_t sizes[kMaxRank];
+  uint64_t stride_bytes[kMaxRank - 1];  // From dimension 1 on.
+  uint32_t box[kMaxRank];
+};
+
 class Gpu : public Device {
  public:
   using Device::Device;
@@ -111,8 +123,14 @@ class Gpu : public Device {
   // Waits for `stop`.
   virtual float elapsed_milliseconds(Event start, Event stop) = 0;
 
-  // Fills 128 bytes, aligned to 64. CUDA only.
-  virtual void encode_tensor_map(void* map, const TensorMapSpec& spec) = 0;
+  // These fill 128 bytes, aligned to 64. CUDA only.
+  virtual void encode_box_map(void* map, const BoxMapSpec& spec) = 0;
+  void encode_tensor_map(void* map, const TensorMapSpec& spec) {
+    encode_box_map(map, {spec.data, spec.element_bytes, spec.round_to_tf32, 2 + spec.batch_rank,
+       {spec.inner_size, spec.outer_size, spec.batch_sizes[0], spec.batch_sizes[1]},
+       {spec.outer_stride_bytes, spec.batch_stride_bytes[0], spec.batch_stride_bytes[1]},
+       {spec.inner_box, spec.outer_box, 1, 1}});
+  }
 };
 
 Device& cpu_device();

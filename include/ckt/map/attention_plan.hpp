@@ -66,6 +66,7 @@ CKT_DEVICE Tile tile_of(const TileGrid& grid, uint32_t item, const IndexRef& sta
   const auto own_line = static_cast<int32_t>(line - sequence * grid.lines_per_sequence.divisor);
   if (starts.data) {
     uint32_t first_tile = 0;
+    bool has_fallen = false;
     CKT_KEEP_ROLLED
     for (uint32_t last = static_cast<uint32_t>(sequences); sequence < last;) {
       const uint32_t middle = last - (last - sequence) / 2;
@@ -73,12 +74,15 @@ CKT_DEVICE Tile tile_of(const TileGrid& grid, uint32_t item, const IndexRef& sta
           grid.positions.quotient(packed_start(starts, middle, sequences, rows)) + middle;
       if (its_first <= tile) {
         sequence = middle;
+        has_fallen |= its_first < first_tile;
         first_tile = its_first;
       } else {
         last = middle - 1;
       }
     }
-    tile = smaller(tile - first_tile, grid.positions.quotient(rows) + 1);
+    // Boundaries that fall could hide a sequence's first tiles, for which a later one may wait.
+    const uint32_t past_end = grid.positions.quotient(rows) + 1;
+    tile = has_fallen ? past_end : smaller(tile - first_tile, past_end);
   }
   return {grid.first_sequence + sequence, own_line,
           static_cast<int32_t>(tile * grid.positions.divisor),

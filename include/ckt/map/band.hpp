@@ -18,6 +18,10 @@ struct Span {
   CKT_INLINE constexpr Span blocks(int32_t size) const {
     return is_empty() ? Span{0, 0} : Span{begin / size, ceil_div(end, size)};
   }
+  // Those that lie wholly within it.
+  CKT_INLINE constexpr Span whole_blocks(int32_t size) const {
+    return is_empty() ? Span{0, 0} : Span{ceil_div(begin, size), end / size};
+  }
   // Part `index` of `parts` that differ in length by at most one, the longer ones first.
   CKT_INLINE constexpr Span part(int32_t index, int32_t parts) const {
     const int32_t each = (end - begin) / parts;

@@ -35,6 +35,9 @@ CKT_DEVICE void scale_and_cap(Scores& scores, float scale, float softcap) {
   }
 }
 
+// A masked key has no effect, even if its score is NaN.
+CKT_DEVICE float with_bias(float score, float term) { return term == -kInfinity ? term : score + term; }
+
 template <int N, class Bits, class Scores, class Places, class ToFloat>
 CKT_DEVICE void add_bias_of(Scores& scores, const BiasRef& bias, int64_t sequence,
                             const Places& places, ToFloat to_float) {
@@ -44,8 +47,7 @@ CKT_DEVICE void add_bias_of(Scores& scores, const BiasRef& bias, int64_t sequenc
                                                   smaller(places.query(e), bias.last_query));
     const float term = to_float(
         arch::global_load(row + smaller(places.key(e), bias.last_key) * bias.values.column_stride));
-    // A masked key has no effect, even if its score is NaN.
-    scores[e] = term == -kInfinity ? term : scores[e] + term;
+    scores[e] = with_bias(scores[e], term);
   }
 }
 

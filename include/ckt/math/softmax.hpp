@@ -35,7 +35,7 @@ struct SoftmaxState {
     const float factor = raise_to(sink);
     sum += weight_of(sink);
     if (sum == 0) return {0, kNothing};
-    return {factor / sum, maximum + 0.693147181f * arch::log2(sum)};
+    return {factor * arch::reciprocal(sum), maximum + 0.693147181f * arch::log2(sum)};
   }
 };
 

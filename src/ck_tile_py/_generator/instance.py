@@ -17,7 +17,7 @@ FAMILY_OF_OP = {"gemm": "gemm", "reduce": "gemm", "add": "elementwise"}
 FAMILY_OF_OP["dbias"] = "attention"
 FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
-FAMILY_OF_OP |= dict.fromkeys([*ATTENTION_OPS, *ATTENTION_HELPERS], "attention")
+FAMILY_OF_OP |= dict.fromkeys([*ATTENTION_OPS, *ATTENTION_HELPERS, "attention_round_dq"], "attention")
 
 
 def recipe_of(config: KernelConfig) -> Recipe:

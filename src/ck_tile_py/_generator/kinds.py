@@ -24,6 +24,7 @@ from .errors import ConfigError, nearest, shown
 from .measure import MEASURING_OPS, Measuring
 from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
+from .tma_attention import RoundDq, TmaAttention, TmaAttentionBackward
 from .tma_gemm import TmaGemm
 from .wave_attention import WaveAttention
 from .wave_attention_backward import Dbias, WaveAttentionBackward
@@ -33,7 +34,8 @@ Kind = type[Recipe]
 
 # Attention's recipes, each asked whether it `serves`. Of two that would do, the earlier is taken.
 ATTENTION_KINDS: tuple[Kind, ...] = (
-    # Hopper's own.
+    TmaAttention,
+    TmaAttentionBackward,
     # Every GPU's: forward and cache.
     WaveAttention,
     WaveAttentionBackward,
@@ -45,6 +47,7 @@ HELPER_KINDS: dict[str, Kind] = {
     **dict.fromkeys(GEMM_HELPERS, Elementwise),
     **dict.fromkeys(MEASURING_OPS, Measuring),
     **dict.fromkeys(ATTENTION_HELPERS, AttentionHelper),
+    "attention_round_dq": RoundDq,
 }
 
 # What is computed, and where. A correction never changes these.
