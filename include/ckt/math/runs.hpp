@@ -13,9 +13,20 @@ CKT_DEVICE Array<float, N> widen_run(const Array<T, N>& elements) {
   return values;
 }
 
+// `To` is float or T.
+template <class To, class T, int N>
+CKT_DEVICE Array<To, N> run_as(const Array<T, N>& elements) {
+  if constexpr (kSameType<To, float>) {
+    return widen_run(elements);
+  } else {
+    return elements;
+  }
+}
+
 // `is_vector` promises a whole, dense run on a multiple of its size or of kVectorBytes.
-template <class T, int N>
-CKT_DEVICE Array<T, N> load_elements(const T* first, int64_t stride, int count, bool is_vector) {
+// Each way of loading widens for itself: done once after both, it makes GEMM's largest tiles spill.
+template <class To, class T, int N>
+CKT_DEVICE Array<To, N> load_as(const T* first, int64_t stride, int count, bool is_vector) {
   constexpr int kBytes = smaller<int>(N * sizeof(T), kVectorBytes);
   if constexpr (kBytes >= 4) {
     if (is_vector) {
@@ -26,7 +37,7 @@ CKT_DEVICE Array<T, N> load_elements(const T* first, int64_t stride, int count, 
       for (int i = 0; i < kPieces; ++i) {
         pieces[i] = arch::global_load(reinterpret_cast<const Piece*>(first) + i);
       }
-      return bit_cast<Array<T, N>>(pieces);
+      return run_as<To>(bit_cast<Array<T, N>>(pieces));
     }
   }
   Array<T, N> elements = {};
@@ -34,12 +45,17 @@ CKT_DEVICE Array<T, N> load_elements(const T* first, int64_t stride, int count, 
   for (int i = 0; i < N; ++i, first += stride) {
     if (i < count) elements[i] = arch::global_load(first);
   }
-  return elements;
+  return run_as<To>(elements);
+}
+
+template <class T, int N>
+CKT_DEVICE Array<T, N> load_elements(const T* first, int64_t stride, int count, bool is_vector) {
+  return load_as<T, T, N>(first, stride, count, is_vector);
 }
 
 template <class T, int N>
 CKT_DEVICE Array<float, N> load_run(const T* first, int64_t stride, int count, bool is_vector) {
-  return widen_run(load_elements<T, N>(first, stride, count, is_vector));
+  return load_as<float, T, N>(first, stride, count, is_vector);
 }
 
 template <class T, int N>
