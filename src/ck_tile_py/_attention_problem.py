@@ -197,6 +197,8 @@ def _settle_op(v: dict[str, Any]) -> None:
 
 
 def _settle_lengths(v: dict[str, Any]) -> None:
+    if v["op"] == KVCACHE and not v["batch"]:
+        v["seq_k"] = 0  # A cache with no slots has no room.
     if size := v["page_size"]:
         v["seq_k"] = min(-(-v["seq_k"] // size) * size, _MOST_POSITIONS)
     for name, whole in (("max_seqlen_q", "seq_q"), ("max_seqlen_k", "seq_k")):

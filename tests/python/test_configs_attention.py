@@ -84,14 +84,15 @@ def test_a_head_that_no_kernel_takes_is_not_corrected():
         ck.KernelConfig(op="attention", head_dim=512).resolve()
 
 
-def test_wildcards_and_filters():
-    pattern = ck.KernelConfig(op="attention", arch="gfx950", head_dim="*", score_terms="*")
+@pytest.mark.parametrize("op", ATTENTION_OPS)
+def test_wildcards_and_filters(op):
+    pattern = ck.KernelConfig(op=op, arch="gfx950", head_dim="*", score_terms="*")
     configs = pattern.expand()
     assert {(c.head_dim, c.score_terms) for c in configs} >= {(64, False), (256, True)}
     assert not any(config.problems() for config in configs)
     registry = ck.Registry().add(pattern)
     assert len(registry) == len(configs)
-    (kernel,) = registry.filter(op="attention", head_dim=64, score_terms=False)
+    (kernel,) = registry.filter(op=op, head_dim=64, score_terms=False)
     assert (kernel.config.head_dim, kernel.config.pipeline) == (64, "qr")
     every_op = ck.KernelConfig(op="*", arch="gfx950", head_dim=64).expand()
     assert [config.op for config in every_op] == list(ATTENTION_OPS)

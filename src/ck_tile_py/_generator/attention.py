@@ -18,6 +18,7 @@ NAMED_SIZES = {
 NAMED_WORDS = ("pipeline", "scheduler", "epilogue")
 NAMED_FLAGS = {"tf32": "tf32", "score_terms": "terms"}
 _USUAL_HEAD_SIZE = 128
+_ROUND_HEAD_SIZE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,7 @@ class GpuAttention(GpuRecipe):
     """A subclass adds the other fields of KernelConfig that it heeds, and its name follows.
 
     It sets `description` and `pipeline_name`, defines `serves` (which is asked of the CPU too),
-    and extends `defaults`, `choices` and `problems`. Its choices list every size that it has.
+    and extends `defaults`, `choices` and `problems`. Its choices list every other size that it has.
     """
 
     head_dim: int
@@ -49,7 +50,10 @@ class GpuAttention(GpuRecipe):
 
     @classmethod
     def choices(cls, given: Mapping[str, Any]) -> Choices:
-        return {"pipeline": [cls.pipeline_name]}
+        # For a recipe that takes any head size, a wildcard gives only the round ones.
+        round_sizes = range(_ROUND_HEAD_SIZE, MAX_HEAD_SIZE + 1, _ROUND_HEAD_SIZE)
+        heads = {name: [given[name]] if name in given else round_sizes for name in NAMED_SIZES["h"]}
+        return {"pipeline": [cls.pipeline_name], **heads}
 
     def problems(self) -> Iterator[Problem]:
         where = f"for {self.op} of {self.dtype} on {self.arch}"
