@@ -20,6 +20,7 @@ _HEAD_PARTS = (1, 2, 4, 8)
 _NARROWEST_PANEL, _WIDEST_PANEL = 64, 256
 # Addresses, loop state, and the operands on their way from LDS.
 _OTHER_REGISTERS = 48
+_PATCH_REGISTERS = 32
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -204,7 +205,9 @@ class WaveAttentionBackward(GpuAttention):
             return self._held_registers(owns_keys) + scores * (4 if self.score_terms else 2)
 
         staged = -(-self._step_bytes // self._threads // 4)
-        return max(of_role(False), of_role(True)) + staged + _OTHER_REGISTERS
+        # Plain multiply-adds take several rows of each operand at once.
+        others = _OTHER_REGISTERS * (2 if self.dtype == "fp32" and not self.target.is_cdna else 1)
+        return max(of_role(False), of_role(True)) + staged + others
 
     @property
     def _register_limit(self) -> int:
@@ -214,6 +217,13 @@ class WaveAttentionBackward(GpuAttention):
     @property
     def fits_registers(self) -> bool:
         return self._registers <= self._register_limit
+
+    @property
+    def _has_spare_registers(self) -> bool:
+        """Enough to read a second patch of a tile's columns, at no cost in blocks."""
+        waves = -(-self._waves * self._blocks_with(self._stages) // _SIMDS)
+        share = self.target.registers_per_simd // waves
+        return self.target.is_cdna and self._registers + _PATCH_REGISTERS <= share
 
     def launch_facts(self) -> dict[str, Value]:
         return {
@@ -235,6 +245,7 @@ class WaveAttentionBackward(GpuAttention):
             "panel": self._panel(columns),
             "panel_v": self._panel(value_columns),
             "stages": self._stages,
+            "patches_ahead": int(self._has_spare_registers),
             "threads": self._threads,
             "lds_bytes": self._lds_bytes,
         }

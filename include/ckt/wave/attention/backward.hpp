@@ -27,6 +27,7 @@ class BackwardItem {
   static constexpr int kRows = kTile / Config::wave_m;
   static constexpr int kColumns = Config::head_dim / kParts;
   static constexpr int kValueColumns = Config::head_dim_v / kParts;
+  static constexpr int kAhead = Config::patches_ahead;
   using Scores = ScoreGradients<Layout, kRows, kStep, kOwnsKeys>;
   using Weights = Operand<Layout, kRows, kStep>;
 
@@ -146,8 +147,9 @@ class BackwardItem {
       }
 
       const Lane down = phase();
-      if constexpr (kOwnsKeys) value_gradient_.add(down, Weights::of(scores.scores), value_tile);
-      gradient_.add(down, Weights::of(scores.gradients), tile);
+      if constexpr (kOwnsKeys)
+        value_gradient_.template add<kAhead>(down, Weights::of(scores.scores), value_tile);
+      gradient_.template add<kAhead>(down, Weights::of(scores.gradients), tile);
 
       if constexpr (Config::stages == 1) {
         arch::block_barrier();

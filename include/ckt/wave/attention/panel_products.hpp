@@ -7,17 +7,91 @@
 
 namespace ckt::wave {
 
+namespace detail {
+
+// As Array, but with its elements' own alignment.
+template <class T, int N>
+struct Bundle {
+  T values[N];
+  CKT_DEVICE T& operator[](int index) { return values[index]; }
+  CKT_DEVICE const T& operator[](int index) const { return values[index]; }
+};
+
+// Runs multiply(i, read(i)) for each i below kCount, with the reads kAhead in advance. Near its
+// limit of registers the compiler would put off each read until its use, and then wait for it.
+template <int kCount, int kAhead, class Read, class Multiply>
+CKT_DEVICE void read_ahead(Read read, Multiply multiply) {
+  decltype(read(0)) ring[kAhead + 1];
+  CKT_UNROLL
+  for (int i = -kAhead; i < kCount; ++i) {
+    if (i + kAhead < kCount) ring[(i + kAhead) % (kAhead + 1)] = read(i + kAhead);
+    if constexpr (arch::kWaveSize == 64 && kAhead > 0) arch::schedule_fence();
+    if (i >= 0) multiply(i, ring[i % (kAhead + 1)]);
+    // Narrow waves have no registers for all the reads that the compiler would start.
+    if constexpr (arch::kWaveSize == 32) arch::schedule_fence();
+  }
+}
+
+// An operand as the unit takes it: in steps, of which FMA needs one for each member of a slice.
+template <class Layout>
+struct UnitSteps {
+  using Unit = typename Layout::Unit;
+  using Words = arch::Words<Unit::kBytes>;
+  static constexpr int kPerSlice = Layout::kUsesFma ? Layout::kGroup : 1;
+  static constexpr int kVectors = Unit::kBytes / kVectorBytes;
+
+  template <int kMember = 0, class Whole>
+  CKT_DEVICE static auto of(const Lane& lane, const Whole& operand, int step) {
+    if constexpr (kMember + 1 < kPerSlice) {
+      if (step % kPerSlice != kMember) return of<kMember + 1>(lane, operand, step);
+    }
+    Bundle<Words, Whole::kOwnRows> rows;
+    CKT_UNROLL
+    for (int own = 0; own < Whole::kOwnRows; ++own) {
+      rows[own] = gathered<Layout, kMember>(operand.vectors[step / kPerSlice][own],
+                                            Layout::member(lane.index));
+    }
+    return rows;
+  }
+};
+
+}  // namespace detail
+
 // sums += operand x tile, transposed, for an operand that was loaded.
 template <class Layout, int kRows, int kTileRows, int kDepth, int kPanelColumns>
 CKT_DEVICE void multiply_add(const Lane& lane, Sums<Layout, kRows, kTileRows>& sums,
                              const Operand<Layout, kRows, kDepth>& operand,
                              const PanelTile<Layout, kTileRows, kPanelColumns>& tile) {
-  CKT_UNROLL
-  for (int slice = 0; slice < kDepth / Layout::kSlice; ++slice) {
-    detail::multiply_slice<0>(lane, sums, operand, tile, 0, slice);
-    // Narrow waves have no registers for all the reads that the compiler would start.
-    if (arch::kWaveSize == 32 && (Layout::kUsesFma || slice % 2)) arch::schedule_fence();
-  }
+  using Steps = detail::UnitSteps<Layout>;
+  using Unit = typename Layout::Unit;
+  constexpr int kAcross = kTileRows / Layout::kSide;
+  constexpr int kLines = kAcross * Unit::kRowsB;
+  const uint32_t first =
+      tile.offset(Unit::b_row(lane.index, 0),
+                  Steps::kVectors == 1 ? Layout::member(lane.index) * kVectorBytes : 0);
+  const auto read = [&](int step) {
+    detail::Bundle<typename Steps::Words, kLines> lines;
+    CKT_UNROLL
+    for (int x = 0; x < kLines * Steps::kVectors; ++x) {
+      const int line = x / Steps::kVectors, v = x % Steps::kVectors;
+      const int row = line / Unit::kRowsB * Layout::kSide + Unit::b_row(0, line % Unit::kRowsB);
+      const int byte = (step * Layout::kGroup / Steps::kPerSlice + v) * kVectorBytes;
+      const auto vector = arch::lds_load<16>(tile.lds, tile.base + tile.moved(first, row, byte));
+      CKT_UNROLL
+      for (int word = 0; word < 4; ++word) lines[line][4 * v + word] = vector[word];
+    }
+    return lines;
+  };
+  const auto multiply = [&](int step, const auto& lines) {
+    const auto rows = Steps::of(lane, operand, step);
+    CKT_UNROLL
+    for (int x = 0; x < kRows / Layout::kSide * kAcross; ++x) {
+      const int m = x / kAcross, n = x % kAcross;
+      Unit::multiply(&rows[m * Layout::kLaneRows], &lines[n * Unit::kRowsB], sums.fragments[m][n]);
+    }
+  };
+  constexpr int kAhead = arch::kWaveSize == 64 ? 2 : 1;
+  detail::read_ahead<kDepth / Layout::kSlice * Steps::kPerSlice, kAhead>(read, multiply);
 }
 
 // Sums of operand x tile, for operands that were made of sums. A lane reads neighbouring columns
@@ -26,19 +100,55 @@ template <class Layout, int kRows, int kColumns, int kPanelColumns>
 class ColumnSums {
   using T = typename Layout::Element;
   using Unit = typename Layout::Unit;
+  using Steps = detail::UnitSteps<Layout>;
   using Result = Sums<Layout, kRows, kColumns>;
   static constexpr int kPanels = kColumns / kPanelColumns;
   static constexpr int kTurns = kPanelColumns / Layout::kSide;
   static constexpr int kReadBytes = kTurns * sizeof(T);
 
  public:
-  template <int kDepth>
+  // A lane reads a patch, which is one step deep and one panel wide, kAhead patches in advance.
+  template <int kAhead, int kDepth>
   CKT_DEVICE void add(const Lane& lane, const Operand<Layout, kRows, kDepth>& operand,
                       const PanelTile<Layout, kDepth, kPanelColumns>& tile) {
-    CKT_UNROLL
-    for (int slice = 0; slice < kDepth / Layout::kSlice; ++slice) {
-      add_slice<0>(lane, operand, tile, slice);
-    }
+    constexpr int kDepths = Unit::kBytes / sizeof(T);
+    const auto read = [&](int index) {
+      const int step = index / kPanels, panel = index % kPanels;
+      const int member = Layout::member(lane.index) ^ step % Steps::kPerSlice;
+      const uint32_t first =
+          tile.offset(Layout::column_at_depth(Steps::kVectors == 1 ? member * Layout::kVector : 0),
+                      Unit::b_row(lane.index, 0) * kReadBytes);
+      detail::Bundle<arch::Words<kReadBytes>, Unit::kRowsB * kDepths> patch;
+      CKT_UNROLL
+      for (int x = 0; x < Unit::kRowsB * kDepths; ++x) {
+        const int depth = step / Steps::kPerSlice * Layout::kSlice + x % kDepths;
+        const uint32_t byte = panel * tile.kPanelWidth + Unit::b_row(0, x / kDepths) * kReadBytes;
+        patch[x] = arch::lds_load<kReadBytes>(
+            tile.lds, tile.base + tile.moved(first, Layout::column_at_depth(depth), byte));
+      }
+      return patch;
+    };
+    detail::Bundle<typename Steps::Words, Result::kOwnRows> rows;
+    const auto multiply = [&](int index, const auto& patch) {
+      const int panel = index % kPanels;
+      if (panel == 0) rows = Steps::of(lane, operand, index / kPanels);
+      CKT_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) {
+        typename Steps::Words columns[Unit::kRowsB];
+        CKT_UNROLL
+        for (int x = 0; x < Unit::kRowsB * Unit::kBytes / 4; ++x) {
+          const int i = x / (Unit::kBytes / 4), word = x % (Unit::kBytes / 4);
+          columns[i][word] = word_of_column<T>(&patch[i * kDepths], turn, word);
+        }
+        CKT_UNROLL
+        for (int m = 0; m < Result::kFragmentsM; ++m) {
+          Unit::multiply(&rows[m * Layout::kLaneRows], columns,
+                         sums_.fragments[m][panel * kTurns + turn]);
+        }
+      }
+    };
+    detail::read_ahead<kDepth / Layout::kSlice * Steps::kPerSlice * kPanels, kAhead>(read,
+                                                                                     multiply);
   }
 
   // Stores the first `columns` of the lane's `own`-th row times `factor`, or else zeros.
@@ -70,49 +180,6 @@ class ColumnSums {
   }
 
  private:
-  template <int kStep, class Weights, class Tile>
-  CKT_DEVICE void add_slice(const Lane& lane, const Weights& operand, const Tile& tile, int slice) {
-    constexpr int kDepths = Unit::kBytes / sizeof(T);
-    const int member = Layout::member(lane.index);
-    arch::Words<Unit::kBytes> a[Result::kOwnRows];
-    CKT_UNROLL
-    for (int own = 0; own < Result::kOwnRows; ++own) {
-      a[own] = detail::gathered<Layout, kStep>(operand.vectors[slice][own], member);
-    }
-    const uint32_t first_depth = kDepths == Layout::kSlice ? 0 : (member ^ kStep) * Layout::kVector;
-    const uint32_t first =
-        Tile::offset(Layout::column_at_depth(first_depth), Unit::b_row(lane.index, 0) * kReadBytes);
-    CKT_UNROLL
-    for (int panel = 0; panel < kPanels; ++panel) {
-      arch::Words<kReadBytes> patch[Unit::kRowsB][kDepths];
-      CKT_UNROLL
-      for (int read = 0; read < Unit::kRowsB * kDepths; ++read) {
-        const int i = read / kDepths, depth = read % kDepths;
-        const uint32_t row = Layout::column_at_depth(slice * Layout::kSlice + depth);
-        const uint32_t byte = panel * Tile::kPanelWidth + Unit::b_row(0, i) * kReadBytes;
-        patch[i][depth] =
-            arch::lds_load<kReadBytes>(tile.lds, tile.base + Tile::moved(first, row, byte));
-      }
-      CKT_UNROLL
-      for (int turn = 0; turn < kTurns; ++turn) {
-        arch::Words<Unit::kBytes> b[Unit::kRowsB];
-        CKT_UNROLL
-        for (int word = 0; word < Unit::kRowsB * Unit::kBytes / 4; ++word) {
-          const int i = word / (Unit::kBytes / 4), index = word % (Unit::kBytes / 4);
-          b[i][index] = word_of_column<T>(patch[i], turn, index);
-        }
-        CKT_UNROLL
-        for (int m = 0; m < Result::kFragmentsM; ++m) {
-          Unit::multiply(&a[m * Layout::kLaneRows], b, sums_.fragments[m][panel * kTurns + turn]);
-        }
-      }
-      if constexpr (arch::kWaveSize == 32) arch::schedule_fence();
-    }
-    if constexpr (Layout::kUsesFma && kStep + 1 < Layout::kGroup) {
-      add_slice<kStep + 1>(lane, operand, tile, slice);
-    }
-  }
-
   // A rolled loop cannot index registers, so the values file past the first place.
   template <int N>
   CKT_DEVICE static void store_slowly(T* first, int64_t stride, int count, Array<float, N> run) {
