@@ -20,7 +20,6 @@ _ROUNDOFF = {
     "fp32": (0.0, _SMALLEST_FP32),
     "bf16": (2.0**-8, _SMALLEST_FP32),
     "fp16": (2.0**-11, 2.0**-25),
-    "fp8": (2.0**-4, 2.0**-10),
 }
 _SMALLEST_FP16 = 2.0**-14
 # fp32 roundings: of the scale, the descale factors and the change to base 2; in tanh; in exp2.
@@ -30,7 +29,7 @@ _SCALING, _TANH, _EXP = 12, 16, 8
 @dataclass(frozen=True)
 class Precision:
     dtype: str
-    """The inputs', to which P and dS are rounded."""
+    """The result's, to which P and dS are rounded too."""
     tf32: bool = False
     flushes: bool = False
     """Whether matrix instructions read subnormals as zero."""
@@ -55,11 +54,12 @@ def _through_product(roundings: Floats, other: Floats, worst: Floats | None = No
     """What the roundings of a matrix's elements can do to its product with `other`.
 
     Unlike values round independently, and four times the root of the squares is then seven standard
-    deviations or more. Equal values round alike, which the signed sum covers. `worst` is what
-    an element can lose at most, if it is rounded twice and `roundings` is their root sum of squares.
+    deviations or more. Equal values round alike, which the signed sum covers. `worst` is the most
+    that an element loses, if it is rounded twice and `roundings` is the root of the two squares.
     """
     walk = 4 * np.sqrt(roundings**2 @ other**2) + np.abs(roundings @ other)
-    return np.asarray(np.minimum(np.abs(roundings if worst is None else worst) @ np.abs(other), walk))
+    most = np.abs(roundings if worst is None else worst) @ np.abs(other)
+    return np.asarray(np.minimum(most, walk))
 
 
 class BlockBounds:

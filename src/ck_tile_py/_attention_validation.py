@@ -48,7 +48,7 @@ def _precision(call: Call, options: dict[str, Any]) -> Precision:
     tf32 = dtype == "fp32" and bool(options.get("allow_tf32"))
     flushes = bool(kernel and kernel.arch == "gfx90a")
     is_narrow = dtype == "fp8" and bool(kernel and kernel.fields.get("pipeline") == "tma")
-    return Precision(dtype, tf32, flushes, is_narrow)
+    return Precision("bf16" if dtype == "fp8" else dtype, tf32, flushes, is_narrow)
 
 
 def _sampled(call: Call, count: int, of_keys: bool = False) -> list[tuple[int, int, int]]:
@@ -103,7 +103,7 @@ class _CallAfterAppend(CacheCall):
 def _forward_ratios(call: Call, result: Any, rows: Any, precision: Precision) -> dict[str, float]:
     out, lse = result if isinstance(result, tuple) else (result, None)
     worst, shape = _Worst(), (*call.q.shape[:-1], call.v.shape[-1])
-    fits = worst.check_kind("out", out, shape, precision.dtype.replace("fp8", "bf16"))
+    fits = worst.check_kind("out", out, shape, precision.dtype)
     if lse is not None:
         fits &= worst.check_kind("lse", lse, tuple(map(call.q.size, call.lse_axes)), "fp32")
     if not fits:

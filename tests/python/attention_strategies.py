@@ -6,6 +6,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from support import DTYPES
 
+from ck_tile_py import _runtime
+
 HEAD_SIZES = st.sampled_from([32, 64, 128, 256]) | st.integers(1, 256)
 PAGE_SIZES = [1, 3, 4, 16, 48, 64, 100, 128, 256]
 _BIAS_AXES = ["bhqk", "1hqk", "b1qk", "b11k", "bhq1", "hqk", "h1k", "qk", "k", "1111"]
@@ -35,7 +37,12 @@ def check_examples(check, device, strategy, count):
             options = {**options, "place_out": options["place"]["out"]}
         check(device, **options)
 
-    test()
+    # Naming every workgroup lifts the simulator's limit, which the largest examples pass.
+    _runtime.simulate_only(range(1 << 16))
+    try:
+        test()
+    finally:
+        _runtime.simulate_only([])
 
 
 def lengths(longest):

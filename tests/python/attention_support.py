@@ -15,7 +15,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from attention_cases import appended, cache_case, forward_case, put
-from support import DEVICES, EVERY_DEVICE, Memories, draw, nans, needs_gpu, torch_with_gpu
+from support import DEVICES, EVERY_DEVICE, Memories, arch_of, draw, nans, needs_gpu, torch_with_gpu
 
 import ck_tile_py as ck
 from ck_tile_py._attention_validation import (
@@ -24,6 +24,7 @@ from ck_tile_py._attention_validation import (
     kvcache_error_ratios,
 )
 from ck_tile_py._interop import dtype_name, numpy_dtype
+from ck_tile_py._registry import kernels_of
 
 # A GPU that may choose only among its `qr` kernels, which on Hopper it would often pass over.
 GPU_QR = pytest.param("gpu_qr", marks=needs_gpu)
@@ -65,13 +66,17 @@ def to_numpy(array):
 
 
 @functools.cache
-def _qr_dispatcher():
-    return ck.Dispatcher(ck.registry().filter(pipeline="qr"))
+def _qr_dispatcher(arch):
+    registry = ck.Registry("qr")
+    for kernel in kernels_of(arch).values():
+        if kernel.config.pipeline == "qr":
+            registry.add(kernel)
+    return ck.Dispatcher(registry)
 
 
 def kernel_on(device, kernel=None):
     """The value of `kernel=` for one of EVERY_BACK_END."""
-    return _qr_dispatcher()._passed(kernel) if device == "gpu_qr" else kernel
+    return _qr_dispatcher(arch_of("gpu"))._passed(kernel) if device == "gpu_qr" else kernel
 
 
 def by_kind(device, *, cpu, sim, gpu):

@@ -72,9 +72,7 @@ def test_lengths_slots_and_pages(device, page_size, index_dtype, terms):
         _, written = run_attention(_attention.attention_kvcache_unchecked, device, given, names)
         assert np.isfinite(written["k_cache"]).all()
         assert np.isfinite(written["v_cache"]).all()
-        # Boundaries that fall may leave a row's queries unturned or its splits unwritten.
-        if np.array_equal(given["cu_seqlens_q"], arguments["cu_seqlens_q"]):
-            assert np.isfinite(written["out"]).all()
+        assert np.isfinite(written["out"]).all()
 
 
 @pytest.mark.parametrize("page_size", [None, 16])

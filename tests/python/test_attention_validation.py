@@ -29,7 +29,7 @@ def model_scores(q, k, scale=None, softcap=None, bias=0, causal=False, **_):
 
 
 def model_forward(q, k, v, sums=np.float32, **options):
-    """Flash attention in fp32, which rounds its weights to the input type."""
+    """Flash attention in fp32, which rounds its weights to the result's type."""
     scores, _, _ = model_scores(q, k, **options)
     greatest, total, out = np.float32(-np.inf), np.float32(0), np.float32(0)
     for start in range(0, k.shape[-2], BLOCK):
@@ -37,8 +37,8 @@ def model_forward(q, k, v, sums=np.float32, **options):
         raised = np.maximum(greatest, part.max(-1, keepdims=True))
         weights, shrink, greatest = np.exp(part - raised), np.exp(greatest - raised), raised
         total = total * shrink + weights.sum(-1, keepdims=True)
-        out = out * shrink + wide(weights.astype(q.dtype)) @ wide(v[..., start : start + BLOCK, :])
-        out = wide(out.astype(sums))
+        step = wide(weights.astype(result_dtype(q))) @ wide(v[..., start : start + BLOCK, :])
+        out = wide((out * shrink + step).astype(sums))
     return (out / total).astype(result_dtype(q)), (greatest + np.log(total))[..., 0]
 
 
@@ -116,8 +116,7 @@ def test_a_faulty_forward_pass_fails(dtype, fault):
     assert max(attention_error_ratios(rounded(arguments), **arguments).values()) <= 1
     ratios = attention_error_ratios(rounded(arguments, **FAULTS[fault]), **arguments)
     assert ratios["lse"] > 1 or "dropout" in fault
-    # Probabilities in fp8 have too few bits to show every one of these.
-    assert ratios["out"] > 1 or (dtype == "fp8" and "dropout" not in fault)
+    assert ratios["out"] > 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
