@@ -44,7 +44,7 @@ void launch_append(Launches& launches, AttentionCacheParams& params) {
   plan.log2_lanes = std::bit_width(lanes - 1);
   const Kernel& kernel = launches.helper("attention_append");
   launches.add_grids(kernel, ceil_div(plan.rows, kernel.threads >> plan.log2_lanes), plan,
-                     &map::AppendPlan::first_block);
+                     &map::AppendPlan::first_block, true);
 }
 
 map::SplitStates allocate_states(Launches& launches, const AttentionParams& p, int splits) {
@@ -94,7 +94,7 @@ map::RowStatistics launch_statistics(Launches& launches, const AttentionBackward
   const Kernel& kernel = launches.helper("attention_statistics");
   const int64_t blocks = ceil_div(threads, kernel.threads);
   plan.zero_vectors_per_block = round_up(ceil_div(plan.zero_vectors, blocks), kernel.threads);
-  launches.add_grids(kernel, blocks, plan, &map::StatisticsPlan::first_block);
+  launches.add_grids(kernel, blocks, plan, &map::StatisticsPlan::first_block, true);
   return plan.rows;
 }
 

@@ -18,6 +18,7 @@ struct AttentionAppend {
         (plan.first_block + arch::block_index()) * Config::threads + arch::thread_index();
     const int64_t row = thread >> plan.log2_lanes;
     const int lane = arch::thread_index() & ((1 << plan.log2_lanes) - 1);
+    arch::wait_for_previous_kernel();
     if (row >= plan.rows) return;
     const Move move =
         row < plan.new_rows ? move_of_new(plan, row) : move_of_query(plan, row - plan.new_rows);

@@ -27,6 +27,7 @@ struct AttentionStatistics {
     const int lane = arch::thread_index() % kLanes;
     const bool exists = index < p.tokens() * p.heads;
 
+    arch::wait_for_previous_kernel();
     Row row = {};
     float lse = -math::kInfinity, part = 0;
     if (exists) {
