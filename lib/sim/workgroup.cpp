@@ -32,7 +32,7 @@ std::string describe(const Request& request) {
     case Call::wait:
       return join("a wait that leaves ", request.variant, " loads");
     case Call::lane_xor:
-      return join("an exchange with the lane ", request.variant, " away");
+      return join("an exchange between lanes, by the mask ", request.variant);
     case Call::any_lane:
       return "a vote";
     default:

@@ -97,6 +97,18 @@ TEST(divergence) {
   }
 }
 
+TEST(exchanges_and_votes_stay_within_a_wave) {
+  for (const Target& target : kTargets) {
+    const uint32_t lanes = target.wave_size;
+    const auto out = run_two_waves(target, "between_lanes_kernel", Plant::none, lanes + 3);
+    for (uint32_t thread = 0; thread < 2 * lanes; ++thread) {
+      CHECK(out[thread] == (thread ^ 17) + 1000 * (thread >= lanes));
+    }
+    CHECK_FAULT("this lane is at a vote, but lane 0 is at an exchange",
+                run_two_waves(target, "between_lanes_kernel", Plant::lanes_skip_load));
+  }
+}
+
 TEST(asynchronous_loads) {
   CHECK_FAULT("short wait: LDS load of 16 bytes at offset 2048", async_copy(Plant::short_wait));
   CHECK_FAULT("short wait: LDS store", async_copy(Plant::store_before_wait));

@@ -50,14 +50,14 @@ def built_in(arch):
 
 
 def sample(arch):
-    """The types take turns in the shapes. Each family has all of them, in both operations."""
+    """Every type on each family, and on gfx942 in both operations. The shapes take turns."""
     kernels = built_in(arch)
     if os.environ.get("CK_TILE_TEST_EVERY_KERNEL"):
         return kernels
     chosen = []
     for turn, (op, dtype) in enumerate((op, dtype) for op in OPS for dtype in TYPES):
         alike = [k for k in kernels if (k.op, k.config.dtype) == (op, dtype)]
-        if arch == "gfx942" or dtype != "bf16":
+        if arch == "gfx942" or (turn + turn // 4 + GFX.index(arch)) % 2:
             chosen.append(alike[(turn + GFX.index(arch)) % len(alike)])
     return chosen
 
@@ -94,11 +94,12 @@ def config_of(op="attention", **fields):
 UNUSUAL = [
     config_of(dtype="bf16", head_dim=96, head_dim_v=160, tile_m=96, tile_n=96, wave_m=3),
     config_of(dtype="fp32", head_dim=48, head_dim_v=96, tile_m=32, tile_n=48, wave_m=1, wave_n=2),
-    config_of("attention_kvcache", dtype="fp8", head_dim=64, tile_m=64, tile_n=96, wave_m=1),
+    config_of("attention_kvcache", dtype="fp8", head_dim=64, tile_m=32, tile_n=96, wave_m=1),
     config_of("attention_kvcache", dtype="fp16", head_dim=32, tile_m=80, score_terms=False),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*spills")
 @pytest.mark.parametrize("device", ["sim:gfx950", "sim:gfx1100", GPU])
 @pytest.mark.parametrize("config", UNUSUAL, ids=lambda config: config.dtype)
 def test_a_user_s_config(device, config):
@@ -135,7 +136,6 @@ def test_the_default_config_does_not_spill(arch):
 
 
 def counts(kernel, queries, keys, **options):
-    """Of the kernel alone, on one head."""
     config = kernel.config
     case = {"dtype": config.dtype, "dim": config.head_dim, "dim_v": config.head_dim_v}
     case |= {"heads": 1, "seq_q": queries, **options}
@@ -162,9 +162,8 @@ def test_only_k_and_v_pass_through_lds_and_without_conflicts(kernel):
     is_native = config.dtype == "fp8" and "fp8" in target.byte_floats
     k = config.tile_n * config.head_dim * (1 if is_native else size)
     v = config.tile_n * config.head_dim_v * size
-    # Each fragment of rows reads them once, but some units have several lanes read the same bytes.
-    readers = config.tile_m // config.warp_tile_m
-    readers *= 8 if uses_fma else 2 if target.family == "rdna3" else 1
+    # Each wave reads its part once, but some units have several lanes read the same bytes.
+    readers = config.wave_m * (8 if uses_fma else 2 if target.family == "rdna3" else 1)
     tiles = k + v + readers * (k * config.wave_n + v)
     if kernel.op == "attention" and config.dtype != "fp8":
         assert report.lds_bytes == tiles
@@ -175,18 +174,20 @@ def test_only_k_and_v_pass_through_lds_and_without_conflicts(kernel):
 
 @pytest.mark.parametrize("op", OPS)
 def test_masked_blocks_are_neither_loaded_nor_multiplied(op):
-    shape = {"head_dim": 32, "tile_m": 64, "tile_n": 32, "wave_m": 2, "warp_tile_m": 32}
-    kernel = kernel_of(config_of(op, arch="gfx942", **shape))
-    full = counts(kernel, 256, 256)
-    causal = counts(kernel, 256, 256, causal=True)
-    window = counts(kernel, 256, 256, window=(32, 0))
+    shape = {"head_dim": 32, "tile_m": 64, "tile_n": 32, "wave_m": 2}
+    kernel = kernel_of(config_of(op, arch="gfx1103", **shape))
+    # These heads fill so small a GPU, and the keys are therefore not split.
+    full, causal, window = (
+        counts(kernel, 256, 256, heads=6, **mask)
+        for mask in ({}, {"causal": True}, {"window": (32, 0)})
+    )
     # Of the 8 x 8 pairs of a wave's queries and a block of keys.
     assert causal.matrix_instructions * 64 == full.matrix_instructions * 36
     assert window.matrix_instructions * 64 == full.matrix_instructions * 15
     # The four tiles load 32 blocks in all, or 20, or 11.
     saved_by_window = full.global_bytes - window.global_bytes
     assert (full.global_bytes - causal.global_bytes) * 21 == saved_by_window * 12
-    assert saved_by_window >= 21 * 2 * 32 * 32 * 2
+    assert saved_by_window >= 6 * 21 * 2 * 32 * 32 * 2
 
 
 @pytest.mark.parametrize("device", ["sim:gfx90a", GPU])

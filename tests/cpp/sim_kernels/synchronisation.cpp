@@ -45,6 +45,14 @@ void overwrite_shared(const TestParams& params, Lds lds) {
   if (wave_index() == 1) lds_store<4>(lds, 12, {value[0]});
 }
 
+// Each thread takes the index of thread ^ 17, plus 1000 if thread params.offset is in its wave.
+void between_lanes(const TestParams& params, Lds) {
+  const uint32_t thread = thread_index();
+  const bool skips = params.plant == Plant::lanes_skip_load && thread == 5;
+  const uint32_t partner = skips ? 0 : lane_xor<17>(thread);
+  write(params.out, thread, partner + 1000 * any_lane(thread == params.offset));
+}
+
 #ifdef CKT_FAMILY_CDNA4
 // Copies two stages from a to out through LDS. Each wave reads what the other one loaded.
 void async_copy(const TestParams& params, Lds lds) {
@@ -74,6 +82,7 @@ void async_copy(const TestParams& params, Lds lds) {
 }  // namespace
 
 CKT_DEFINE_KERNEL(exchange_kernel, TestKernel<exchange>, kThreads, 512, 1)
+CKT_DEFINE_KERNEL(between_lanes_kernel, TestKernel<between_lanes>, kThreads, 512, 1)
 CKT_DEFINE_KERNEL(ping_pong_kernel, TestKernel<ping_pong>, kThreads, 512, 1)
 CKT_DEFINE_KERNEL(overwrite_shared_kernel, TestKernel<overwrite_shared>, kThreads, 512, 1)
 #ifdef CKT_FAMILY_CDNA4

@@ -56,10 +56,12 @@ class GatheredKeys {
   // A job is a wave's worth of one side's lines. The table has room for two blocks.
   static constexpr int kLines = round_up(kKeys, arch::kWaveSize);
   using Jobs = Deal<2 * kLines, Shape::kThreads>;
-  static constexpr uint32_t kFactorsAt = Shape::kTableAt + 4 * kLines * sizeof(int64_t);
+  // Each has an array of words, as 32 lines of wider entries would not fit the banks.
+  enum class Field { low, high, factor };
+  static constexpr int kFields = Shape::kIsFp8 ? 3 : 2;
 
  public:
-  static constexpr uint32_t kLdsBytes = 4 * kLines * (Shape::kIsFp8 ? 12 : 8);
+  static constexpr uint32_t kLdsBytes = 2 * 2 * kFields * kLines * 4;
 
   CKT_DEVICE GatheredKeys(const map::AttentionPlan& plan, const ForwardItem& item, arch::Lds lds)
       : plan_(plan), item_(item), lds_(lds) {}
@@ -87,11 +89,12 @@ class GatheredKeys {
       });
       const int64_t offset = at.entry * tensor.entry_stride + item_.kv_head * tensor.head_stride +
                              at.row * tensor.row_stride;
-      arch::lds_store<8>(lds_, Shape::kTableAt + 8 * place(block, side, line),
-                         bit_cast<arch::Words<8>>(tensor.has_vector_rows ? offset : 0));
+      const auto halves = bit_cast<Array<uint32_t, 2>>(tensor.has_vector_rows ? offset : 0);
+      write(Field::low, block, side, line, halves[0]);
+      write(Field::high, block, side, line, halves[1]);
       if constexpr (Shape::kIsFp8) {
-        arch::lds_store<4>(lds_, kFactorsAt + 4 * place(block + 1, side, row_at(side, line)),
-                           bit_cast<arch::Words<4>>(pending.factor));
+        write(Field::factor, block + 1, side, row_at(side, line),
+              bit_cast<uint32_t>(pending.factor));
         const Descale& descale = descale_of(problem, side);
         const TensorRef& factors = descale.factors;
         pending.factor =
@@ -110,7 +113,8 @@ class GatheredKeys {
                                                 : readable<Stored>(plan_.problem);
     const int columns = tensor.has_vector_rows ? columns_of(plan_.problem, kSide) : 0;
     loader.gather(lane, [&](int line, int column) {
-      const auto offset = arch::lds_load<8>(lds_, Shape::kTableAt + 8 * place(block, kSide, line));
+      const Array<uint32_t, 2> offset = {read(Field::low, block, kSide, line),
+                                         read(Field::high, block, kSide, line)};
       const Stored* first = origin + (column < columns ? column : 0) + bit_cast<int64_t>(offset);
       return arch::global_load(reinterpret_cast<const arch::Words<16>*>(first));
     });
@@ -139,8 +143,7 @@ class GatheredKeys {
   CKT_DEVICE void descale(typename Shape::Scores& scores, int block) const {
     if (!descale_of(plan_.problem, kSide).factors.data) return;
     scores.update(Shape::lane(), [&](float score, int, int column) {
-      const auto factor = arch::lds_load<4>(lds_, kFactorsAt + 4 * place(block, kSide, column));
-      return score * bit_cast<float>(factor);
+      return score * bit_cast<float>(read(Field::factor, block, kSide, column));
     });
   }
 
@@ -166,8 +169,16 @@ class GatheredKeys {
     return static_cast<const T*>(problem.q.data);
   }
 
-  CKT_DEVICE static uint32_t place(int block, Side side, int line) {
-    return ((block & 1) * 2 + static_cast<int>(side)) * kLines + line;
+  CKT_DEVICE static uint32_t place(Field field, int block, Side side, int line) {
+    const int array =
+        ((block & 1) * 2 + static_cast<int>(side)) * kFields + static_cast<int>(field);
+    return Shape::kTableAt + (array * kLines + line) * 4;
+  }
+  CKT_DEVICE uint32_t read(Field field, int block, Side side, int line) const {
+    return arch::lds_load<4>(lds_, place(field, block, side, line))[0];
+  }
+  CKT_DEVICE void write(Field field, int block, Side side, int line, uint32_t word) const {
+    arch::lds_store<4>(lds_, place(field, block, side, line), arch::Words<4>{word});
   }
   // Lines are in the order of their loader, whose reads of the table then never conflict.
   CKT_DEVICE static int row_at(Side side, int line) {
