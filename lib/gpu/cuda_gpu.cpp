@@ -30,10 +30,22 @@ class CudaGpu final : public RuntimeGpu {
   void encode_box_map(void* map, const BoxMapSpec& spec) override {
     const uint32_t element_strides[BoxMapSpec::kMaxRank] = {1, 1, 1, 1, 1};
     const Current current(*this);
-    cuda_.encode_tensor_map(map, tensor_map_type(spec), spec.rank,
-                            const_cast<void*>(spec.data), spec.sizes, spec.stride_bytes, spec.box, element_strides,
+    cuda_.encode_tensor_map(map, tensor_map_type(spec), spec.rank, const_cast<void*>(spec.data),
+                            spec.sizes, spec.stride_bytes, spec.box, element_strides,
                             kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
                             kTensorMapPromote256Bytes, kTensorMapZeroFill);
+  }
+
+  void encode_pixel_map(void* map, const PixelMapSpec& spec) override {
+    const BoxMapSpec& tensor = spec.tensor;
+    uint32_t element_strides[BoxMapSpec::kMaxRank] = {1, 1, 1, 1, 1};
+    for (int axis = 0; axis < tensor.rank - 2; ++axis) element_strides[axis + 1] = spec.steps[axis];
+    const Current current(*this);
+    cuda_.encode_pixel_map(map, tensor_map_type(tensor), tensor.rank,
+                           const_cast<void*>(tensor.data), tensor.sizes, tensor.stride_bytes,
+                           spec.lower, spec.upper, tensor.box[0], tensor.box[1], element_strides,
+                           kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
+                           kTensorMapPromote256Bytes, kTensorMapZeroFill);
   }
 
  private:

@@ -66,6 +66,11 @@ struct CudaRuntime final : Runtime {
               const uint64_t* outer_strides, const uint32_t* box, const uint32_t* element_strides,
               int interleave, int swizzle, int l2_promotion, int fill)>
       encode_tensor_map = bind("cuTensorMapEncodeTiled");
+  Call<Status(void* map, int type, uint32_t rank, void* data, const uint64_t* sizes,
+              const uint64_t* outer_strides, const int* lower_corner, const int* upper_corner,
+              uint32_t channels, uint32_t pixels, const uint32_t* element_strides, int interleave,
+              int swizzle, int l2_promotion, int fill)>
+      encode_pixel_map = bind("cuTensorMapEncodeIm2col");
 };
 
 }  // namespace ckt::driver::cuda

@@ -21,6 +21,10 @@ class HipGpu final : public RuntimeGpu {
     throw DeviceError(join(info().arch, " has no tensor maps"));
   }
 
+  void encode_pixel_map(void* map, const PixelMapSpec& spec) override {
+    encode_box_map(map, spec.tensor);
+  }
+
  private:
   int enter() override {
     int previous = 0;

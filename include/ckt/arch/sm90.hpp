@@ -30,6 +30,8 @@ CKT_DEVICE T* in_register(T* address) {
 // What was stored is read again from memory, and so need not be held in registers.
 CKT_DEVICE void forget_memory() { asm volatile("" ::: "memory"); }
 
+CKT_DEVICE int from_lane(int lane, int value) { return __shfl_sync(0xffffffffu, value, lane); }
+
 // True in one lane of a converged warp, the same one each time.
 CKT_DEVICE bool elect_one() {
   uint32_t elected;
@@ -236,7 +238,8 @@ CKT_DEVICE void count_after_tma_stores(uint32_t* counter) {
 CKT_DEVICE void wait_for_count(const uint32_t* counter, uint32_t least) {
   asm volatile(
       "{\n.reg .pred early;\n.reg .b32 count;\nretry:\nld.acquire.gpu.global.u32 count, [%0];\n"
-      "setp.lt.u32 early, count, %1;\n@early bra retry;\nfence.proxy.async.global;\n}" ::"l"(counter),
+      "setp.lt.u32 early, count, %1;\n@early bra retry;\nfence.proxy.async.global;\n}" ::"l"(
+          counter),
       "r"(least)
       : "memory");
 }

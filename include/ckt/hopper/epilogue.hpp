@@ -2,6 +2,7 @@
 // time, so it waits for no other warp.
 #pragma once
 #include "ckt/hopper/operand.hpp"
+#include "ckt/hopper/scattered_rows.hpp"
 #include "ckt/hopper/terms.hpp"
 #include "ckt/map/swizzle.hpp"
 #include "ckt/math/epilogue.hpp"
@@ -89,6 +90,29 @@ struct WarpEpilogue {
       }
     };
     problem.out.dtype == DType::fp16 ? send_each(true) : send_each(false);
+  }
+
+  // For a 16-bit result in whole vectors, whose rows lie apart. Lane l knows which of them the
+  // warp's row l % 16 is, or has -1 for none.
+  CKT_DEVICE void scatter(const map::WorkItem& item, const Sums& sums, int64_t result_row) {
+    const ScatteredRows rows(item, result_row, lane);
+    const bool is_half = item.problem->out.dtype == DType::fp16;
+    CKT_UNROLL
+    for (int p = 0; p < kPatches; ++p) {
+      const uint32_t box = stage(patch_of(sums, p), is_half);
+      arch::warp_barrier();
+      rows.store(start_of(p), [&](int row, int byte) {
+        return arch::lds_load<16>(lds, box + offset_in_box(row, byte));
+      });
+    }
+  }
+
+  CKT_DEVICE void scatter_zeros(const map::WorkItem& item, int64_t result_row) const {
+    const ScatteredRows rows(item, result_row, lane);
+    CKT_UNROLL
+    for (int p = 0; p < kPatches; ++p) {
+      rows.store(start_of(p), [](int, int) { return arch::Words<16>{}; });
+    }
   }
 
   // Shared memory must outlive the stores that read it.

@@ -3,16 +3,14 @@
 #pragma once
 #include "ckt/hopper/epilogue.hpp"
 #include "ckt/hopper/item_queue.hpp"
-#include "ckt/hopper/main_loop.hpp"
+#include "ckt/hopper/matrices.hpp"
 
 namespace ckt::hopper {
 
-template <class Config>
+template <class Config, class Operands = Matrices<Config>>
 struct Gemm {
-  using Params = map::TmaGemmPlan;
+  using Params = typename Operands::Params;
   using Loop = MainLoop<Config>;
-  using A = typename Loop::A;
-  using B = typename Loop::B;
   using Ring = typename Loop::Ring;
   using Queue = ItemQueue<Config::stages>;
   using Store = WarpEpilogue<typename Loop::Sum, Config::tile_n, map::is_lean(Config::tile_m)>;
@@ -103,19 +101,10 @@ struct Gemm {
     }
   }
 
-  CKT_DEVICE static const map::TensorMaps& maps_of(const Params& params,
-                                                   const map::WorkItem& item) {
-    if (!params.plan.groups.list) return params.maps;
-    return reinterpret_cast<const map::TensorMaps*>(item.problem)[-1];
-  }
-  static_assert(offsetof(map::ListedProblem, problem) == sizeof(map::TensorMaps));
-
   CKT_DEVICE static void produce(const Params& params, Ring ring, arch::Lds lds) {
     const map::GemmPlan& plan = params.plan;
     Queue queue(lds, kQueueOffset);
-    // The blocks of a cluster take tiles one above the other, and so share B.
-    map::WorkCursor<Config::tile_m * kCluster, Config::tile_n> cursor(
-        plan, arch::block_index() / kCluster);
+    auto cursor = Operands::cursor(params, arch::block_index() / kCluster);
     // This lane alone has the cursor's and the ring's positions.
     const bool is_elected = arch::elect_one();
     CKT_KEEP_ROLLED
@@ -132,38 +121,12 @@ struct Gemm {
         arch::wait_at_block_barrier<kRingReady, 2 * arch::kWaveSize>();
         if constexpr (kCluster > 1) arch::wait_at_cluster_barrier();
       }
-      if (arch::elect_one() && found) load(params, item, ring, arch::address_of(lds));
+      if (arch::elect_one() && found) Operands::load(params, item, ring, arch::address_of(lds));
     }
     if (is_elected) {
       ring.wait_until_free();
       ring.expect(0);
     }
-  }
-
-  CKT_DEVICE static void load(const Params& params, const map::WorkItem& item, Ring& ring,
-                              uint32_t stages) {
-    const map::GemmPlan& plan = params.plan;
-    const map::TensorMaps& maps = maps_of(params, item);
-    if (plan.groups.list) {
-      arch::acquire(maps.a);
-      arch::acquire(maps.b);
-    }
-    const int rank = arch::block_index() % kCluster;
-    const int row = static_cast<int>(item.row) + rank * Config::tile_m;
-    const arch::BatchCoordinates of_a = coordinates_in(plan.problem.a, item.batch);
-    const arch::BatchCoordinates of_b = coordinates_in(plan.problem.b, item.batch);
-    const int column = static_cast<int>(item.column);
-    const int k_end = static_cast<int>(item.k_end);
-    int k = static_cast<int>(item.k_begin);
-    CKT_KEEP_ROLLED
-    do {
-      ring.wait_until_free();
-      const arch::TransactionBarrier barrier = ring.expect(params.a_bytes_per_stage + B::kBytes);
-      const uint32_t stage = stages + ring.stage() * Loop::kStageBytes;
-      A::load(maps.a, row, k, of_a, rank, stage, barrier);
-      B::load(maps.b, column, k, of_b, rank, stage + A::kBytes, barrier);
-      ring.advance();
-    } while ((k += A::kDepth) < k_end);
   }
 
   CKT_DEVICE static void consume(const Params& params, Ring ring, arch::Lds lds, int warp) {
@@ -198,10 +161,26 @@ struct Gemm {
         store.lane = arch::fresh_lane_index();
         store.prefetch_terms(item, row);
       }
+      if constexpr (Operands::kHasPhases) {
+        if (CKT_RARELY(arch::uniform(item.k_end == 0))) {
+          loop.skip_stage();
+          store.lane = arch::fresh_lane_index();
+          store.scatter_zeros(item,
+                              Operands::result_row(params, item, row + store.lane % Store::kRows));
+          continue;
+        }
+      }
       loop.multiply(sums, item, row);
       store.lane = arch::fresh_lane_index();
+      if constexpr (Operands::kHasPhases) {
+        if (params.geometry.phases > 1) {
+          store.scatter(item, sums,
+                        Operands::result_row(params, item, row + store.lane % Store::kRows));
+          continue;
+        }
+      }
       if (CKT_RARELY(!is_plain || item.is_partial())) {
-        store.store(plan, item, maps_of(params, item).out, sums, row);
+        store.store(plan, item, Matrices<Config>::maps_of(params, item).out, sums, row);
       } else {
         store.store_plainly(params, item, sums, row);
       }

@@ -33,6 +33,11 @@ class MainLoop {
 
   CKT_DEVICE void wait_for_stage() const { ring_.wait_until_full(); }
 
+  CKT_DEVICE void skip_stage() {
+    ring_.release(ring_.stage(), lane_);
+    ring_.advance();
+  }
+
   // `row` is the warp's first. With no depth, the planner provides one
   // step of zeros.
   CKT_DEVICE void multiply(Sums& sums, const map::WorkItem& item, int row) {

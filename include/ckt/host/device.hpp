@@ -100,6 +100,16 @@ struct BoxMapSpec {
   uint32_t box[kMaxRank];
 };
 
+// A map in im2col mode, of the dimensions (channel, axes from the last to the first, image).
+// tensor.box has a box's channels and pixels. Along each axis, in that order, pixels start from
+// `lower` to `upper` past the last position, `steps` apart.
+struct PixelMapSpec {
+  BoxMapSpec tensor;
+  int lower[3];
+  int upper[3];
+  uint32_t steps[3];
+};
+
 class Gpu : public Device {
  public:
   using Device::Device;
@@ -125,11 +135,16 @@ class Gpu : public Device {
 
   // These fill 128 bytes, aligned to 64. CUDA only.
   virtual void encode_box_map(void* map, const BoxMapSpec& spec) = 0;
+  virtual void encode_pixel_map(void* map, const PixelMapSpec& spec) = 0;
   void encode_tensor_map(void* map, const TensorMapSpec& spec) {
-    encode_box_map(map, {spec.data, spec.element_bytes, spec.round_to_tf32, 2 + spec.batch_rank,
-       {spec.inner_size, spec.outer_size, spec.batch_sizes[0], spec.batch_sizes[1]},
-       {spec.outer_stride_bytes, spec.batch_stride_bytes[0], spec.batch_stride_bytes[1]},
-       {spec.inner_box, spec.outer_box, 1, 1}});
+    encode_box_map(
+        map, {spec.data,
+              spec.element_bytes,
+              spec.round_to_tf32,
+              2 + spec.batch_rank,
+              {spec.inner_size, spec.outer_size, spec.batch_sizes[0], spec.batch_sizes[1]},
+              {spec.outer_stride_bytes, spec.batch_stride_bytes[0], spec.batch_stride_bytes[1]},
+              {spec.inner_box, spec.outer_box, 1, 1}});
   }
 };
 
