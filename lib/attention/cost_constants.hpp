@@ -1,4 +1,5 @@
-// The constants of attention's cost model on a GPU. All are assumptions, fitted to no measurement.
+// The constants of attention's cost model on a GPU. Those of `tma` follow an H100's times; the
+// others are assumptions.
 #pragma once
 
 namespace ckt::attention_detail {
@@ -12,7 +13,8 @@ struct PipelineCosts {
   double terms_per_clock;
   // The cost of a step in a kernel with score terms, against one without.
   double terms_kernel_cost;
-  // The share of the shorter of two activities that does not hide under the longer.
+  // The share of the shorter of two activities that does not hide under the longer. For `tma`,
+  // the softmax's is divided among the warpgroups that take turns.
   double exposed_softmax;
   double exposed_loads;
   double exposed_memory;
@@ -50,22 +52,22 @@ inline constexpr PipelineCosts kQrCosts = {.efficiency = 0.6,
                                            .query_products = 3,
                                            .deterministic_cost = 1};
 
-inline constexpr PipelineCosts kTmaCosts = {.efficiency = 0.8,
+inline constexpr PipelineCosts kTmaCosts = {.efficiency = 0.9,
                                             .scores_per_clock = 14,
                                             .terms_per_clock = 5,
-                                            .terms_kernel_cost = 1.05,
-                                            .exposed_softmax = 0.25,
+                                            .terms_kernel_cost = 1.3,
+                                            .exposed_softmax = 1.1,
                                             .exposed_loads = 0.05,
                                             .exposed_memory = 0.1,
                                             .lds_bytes_per_clock = 256,
                                             .step_clocks = 50,
-                                            .item_clocks = 2500,
+                                            .item_clocks = 1500,
                                             .load_latency_clocks = 600,
                                             .memory_efficiency = 0.9,
-                                            .memory_bytes_per_clock = 32,
+                                            .memory_bytes_per_clock = 15,
                                             .key_products = 5,
                                             .query_products = 0,
-                                            .deterministic_cost = 1.3};
+                                            .deterministic_cost = 1.05};
 
 inline constexpr double kStartSeconds = 6e-6;
 // Of a copy, an append, or the row statistics.

@@ -106,7 +106,8 @@ double step_clocks(const Machine& machine, const Candidate& kernel, const Attent
       (1 / costs.scores_per_clock + (p.has_score_terms() ? 1 / costs.terms_per_clock : 0));
   const double loads =
       streamed * (p.head_size + p.v_head_size) * bytes * load_cost / machine.cache_bytes;
-  const double arithmetic = overlapped(larger(matrix, lds), softmax, costs.exposed_softmax);
+  const int turns = kernel.style == Style::tma ? kernel.wave_m : 1;
+  const double arithmetic = overlapped(larger(matrix, lds), softmax, costs.exposed_softmax / turns);
   return overlapped(arithmetic, loads, costs.exposed_loads) *
          (kernel.score_terms ? costs.terms_kernel_cost : 1);
 }

@@ -1,5 +1,6 @@
 """Hopper's own attention kernels: their rules anywhere, and each one's results on such a GPU."""
 
+import numpy as np
 import pytest
 from attention_support import backward_case, check_backward, check_forward, check_kvcache
 
@@ -37,7 +38,11 @@ def cases_for(kernel):
     if config.dtype == "fp8":
         cases += [
             {"seq_q": 300, "heads": 6, "kv_heads": 2, "batch": 2, "descale": "head"},
-            {"seq_q": 300, "descale": (-0.5, "tensor", 2.0), "causal": True},
+            {
+                "seq_q": 300,
+                "descale": (np.array([-0.5], np.float32), "tensor", 2.0),
+                "causal": True,
+            },
         ]
     return [{**own, **case} for case in cases]
 
