@@ -190,6 +190,15 @@ def test_masked_blocks_are_neither_loaded_nor_multiplied(op):
     assert saved_by_window >= 6 * 21 * 2 * 32 * 32 * 2
 
 
+@pytest.mark.parametrize("device", ["sim:gfx942", GPU])
+@pytest.mark.parametrize("scale", [1e-44, 3e38])
+def test_the_least_and_greatest_scales(device, scale):
+    """All scores are zero, so each row is the mean of the values that it sees."""
+    arguments = forward_case(heads=1, seq_q=5, causal=True, scale=scale)
+    arguments["q"][...] = 0
+    check_forward(device, built_in(arch_of(device))[0], **arguments)
+
+
 @pytest.mark.parametrize("device", ["sim:gfx90a", GPU])
 @pytest.mark.parametrize("place", [{}, {"columns": True}], ids=["vectors", "elements"])
 def test_every_fp8_value_is_widened_exactly(device, place):

@@ -12,7 +12,8 @@ class OnlineSoftmax {
 
  public:
   // Scores will lack the positive factor `scale`, which costs nothing here.
-  CKT_DEVICE explicit OnlineSoftmax(float scale) : scale_(scale) {}
+  CKT_DEVICE explicit OnlineSoftmax(float scale)
+      : scale_(scale), exponent_scale_(smaller(scale * math::kLog2E, __FLT_MAX__)) {}
 
   // Turns scores into weights, and shrinks the output so far where a row has a new maximum.
   template <int kKeys, int kColumns>
@@ -53,10 +54,11 @@ class OnlineSoftmax {
  private:
   // One multiply-add would leave a large maximum's rounding error in the exponent.
   CKT_DEVICE float weight_of(float score, int own) const {
-    return arch::exp2((score - rows_[own].base()) * (scale_ * math::kLog2E));
+    return arch::exp2((score - rows_[own].base()) * exponent_scale_);
   }
 
   float scale_;
+  float exponent_scale_;               // Finite, or the maximum itself would give NaN.
   math::SoftmaxState rows_[kOwnRows];  // Unscaled, and with only the lane's part of the sum.
 };
 
