@@ -129,7 +129,6 @@ def attention_error_ratios(
 
     `rows` limits the check to (sequence, head, query) triples, or to about that many of a sample.
     """
-    options.pop("return_lse", None)
     call = Call(q, k, v, **options)
     return _forward_ratios(call, result, rows, _precision(call, options))
 
@@ -145,7 +144,6 @@ def kvcache_error_ratios(
     **options: Any,
 ) -> dict[str, float]:
     """The same, with the caches as the call left them. What it appended is checked too."""
-    options.pop("return_lse", None)
     call = _CallAfterAppend(q, k_cache, v_cache, cache_lengths, **options)
     rows = _sampled(call, rows) if isinstance(rows, int) else rows
     ratios = _forward_ratios(call, result, rows, _precision(call, options))

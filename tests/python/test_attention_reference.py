@@ -94,6 +94,17 @@ def test_the_reference_refuses_what_has_no_result(change, message):
         ck.reference.attention_kvcache(**{**cache_case(page_size=4), **change})
 
 
+def test_the_reference_takes_each_form_of_argument_that_the_functions_do():
+    arguments = forward_case(dtype="fp8", seq_q=9)
+    expected = ck.reference.attention(**arguments, descale=(2, 3, 4))
+    for descale in (np.float32([2, 3, 4]), [np.full((1, 1, 1, 1), 2, np.float32), 3, 4]):
+        assert_equal([ck.reference.attention(**arguments, descale=descale)], [expected])
+    arguments = backward_case(seq_q=9)
+    others = {"return_lse": True, "deterministic": False, "device": "cpu", "max_seqlen_q": 9}
+    expected = ck.reference.attention_backward(**arguments)
+    assert_equal(ck.reference.attention_backward(**arguments, **others), expected)
+
+
 def test_the_dropout_mask_is_the_header_s(tmp_path):
     source = tmp_path / "bits.cpp"
     source.write_text("""
@@ -104,8 +115,8 @@ def test_the_dropout_mask_is_the_header_s(tmp_path):
         }""")
     bits = ctypes.CDLL(str(compile_library(source, tmp_path / "bits.so"))).bits
     bits.restype, shape = ctypes.c_uint32, (2, 3, 9, 11)
-    for seed in (7, 2**63 - 1, np.array([-5, 2**40])):
-        state = [*map(int, np.ravel(seed)), 0][:2]
+    for seed in (7, 2**63 - 1, np.array([-5, 2**40]), (-1, 2**63 + 1)):
+        state = [*map(int, np.ravel(np.array(seed, object))), 0][:2]
         words = [bits((ctypes.c_uint64 * 6)(*state, *place)) for place in np.ndindex(shape)]
         expected = np.reshape(words, shape) >= 2**32 * 3 // 8
         assert np.array_equal(ck.reference.dropout_mask(shape, 0.375, seed), expected)

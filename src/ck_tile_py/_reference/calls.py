@@ -21,6 +21,7 @@ _WITHOUT_EFFECT = {
     "max_seqlen_k",
     "max_seqlen_q",
     "num_splits",
+    "return_lse",
     "stream",
 }
 
@@ -39,7 +40,8 @@ def broadcast_index(shape: Sequence[int], *index: Any) -> tuple[Any, ...]:
 
 def _factors_of_rows(given: Any, tensor: Tensor) -> Tensor:
     factors, shape = float64(given), tensor.shape[:-1]
-    factors = factors.reshape((1,) * (len(shape) - factors.ndim) + factors.shape)
+    own = () if factors.size == 1 else factors.shape
+    factors = factors.reshape((1,) * (len(shape) - len(own)) + own)
     axis, rows = tensor.axes.index("s"), tensor.size("s")
     if factors.shape[axis] != rows and factors.shape[axis] == -(-rows // _BLOCK):
         factors = factors.take(np.arange(rows) // _BLOCK, axis)

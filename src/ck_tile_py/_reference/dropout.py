@@ -32,7 +32,10 @@ class Dropout:
             raise ValueError("seed is None, but dropout needs an int or a (seed, offset) array")
         self.rate = float(rate)
         self.kept_scale = 0.0 if rate == 1 else 1 / (1 - self.rate)
-        seed, offset = [*map(int, on_host(0 if seed is None else seed).flat), 0][:2]
+        words = (
+            seed if isinstance(seed, list | tuple) else on_host(0 if seed is None else seed).flat
+        )
+        seed, offset = [*map(int, words), 0][:2]
         self._of_call = _mix64(_mix64(seed + _ODD) + offset + _ODD)
 
     def keeps(
