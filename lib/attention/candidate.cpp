@@ -42,7 +42,7 @@ Candidate::Candidate(const Kernel& source)
   query_tile = read("query_tile", tile_m);
   key_step = read("tile_k", tile_n);
   query_step = read("tile_k", tile_m);
-  wave_m = read("wave_m", wave_m);
+  wave_m = read(style == Style::tma ? "warpgroups" : "wave_m", wave_m);
   column_waves = read("wave_n", 1) * read("wave_k", 1);
   blocks_per_cu = row.integer("blocks_per_cu");
 }

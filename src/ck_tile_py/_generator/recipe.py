@@ -81,7 +81,10 @@ class Recipe(ABC):
 
     @abstractmethod
     def launch_facts(self) -> dict[str, Value]:
-        """What the host needs beyond the fields: at least threads and lds_bytes."""
+        """What the host needs beyond the fields: at least threads and lds_bytes.
+
+        None may be named as a field of KernelConfig is, as `Kernel.config` is read from the row.
+        """
 
     @property
     def name(self) -> str:

@@ -134,7 +134,7 @@ class TmaAttention(_TmaRecipe):
             "threads": (self._warpgroups + 1) * 128,
             "lds_bytes": self._lds_bytes(self._query_stages, self._stages),
             "blocks_per_cu": 1,
-            "wave_m": self._warpgroups,
+            "warpgroups": self._warpgroups,
         }
 
     @property
@@ -198,7 +198,7 @@ class TmaAttentionBackward(_TmaRecipe):
             "threads": 384,
             "lds_bytes": self._lds_bytes(self._stages),
             "blocks_per_cu": 1,
-            "wave_m": 2,
+            "warpgroups": 2,
         }
 
     @property
