@@ -29,11 +29,27 @@ endfunction()
 ckt_add_family(copies)
 ckt_add_family(gemm cpu/gemm.cpp)
 ckt_add_family(attention cpu/attention.cpp)
+ckt_add_family(conv)
 ckt_add_family(elementwise cpu/add.cpp)
 ckt_add_family(measure)
 
-foreach(planner ckt_gemm ckt_attention)
+if(TARGET ckt_conv)
+  # Most of each file's time would go on the same headers.
+  set(planner_sources candidate conv cost_model empty_sums implicit_gemm key parts placement planner
+    rearrange selector tensors)
+  list(TRANSFORM planner_sources REPLACE ".+" "conv/\\0.cpp")
+  set_target_properties(ckt_conv PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${planner_sources} PROPERTIES UNITY_GROUP planner)
+endif()
+
+# What the families' planners share.
+file(GLOB planning_sources CONFIGURE_DEPENDS planning/*.cpp)
+add_library(ckt_planning STATIC ${planning_sources})
+target_link_libraries(ckt_planning PUBLIC ckt_copies)
+set_target_properties(ckt_planning PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+foreach(planner ckt_gemm ckt_conv ckt_attention)
   if(TARGET ${planner})
-    target_link_libraries(${planner} PUBLIC ckt_copies)
+    target_link_libraries(${planner} PUBLIC ckt_planning)
   endif()
 endforeach()

@@ -1,8 +1,9 @@
 // The gradient of the bias on a GPU, whichever kernel made the other gradients.
 #pragma once
 
+#include "ckt/host/attention.hpp"
+#include "ckt/host/launches.hpp"
 #include "ckt/map/attention_plan.hpp"
-#include "launches.hpp"
 
 namespace ckt::attention_detail {
 

@@ -1,7 +1,8 @@
 // Tells the simulator which elements a call's kernels may touch.
 #pragma once
 
-#include "launches.hpp"
+#include "ckt/host/attention.hpp"
+#include "ckt/host/launches.hpp"
 #include "request.hpp"
 
 namespace ckt::attention_detail {

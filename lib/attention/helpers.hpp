@@ -1,8 +1,9 @@
 // Launches of the small kernels that run before and after an attention kernel.
 #pragma once
 
+#include "ckt/host/attention.hpp"
+#include "ckt/host/launches.hpp"
 #include "ckt/map/attention_plan.hpp"
-#include "launches.hpp"
 
 namespace ckt::attention_detail {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "candidate.hpp"
+#include "ckt/host/launches.hpp"
 #include "ckt/map/attention_plan.hpp"
-#include "launches.hpp"
 
 namespace ckt::attention_detail {
 

@@ -55,7 +55,7 @@ class Planner {
         kernel_(kernel),
         request_(request),
         lengths_(request),
-        launches_(device, stream) {
+        launches_(device, stream, attention_table()) {
     check_work();
     note_extents(launches_, request);
   }

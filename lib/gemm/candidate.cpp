@@ -59,35 +59,16 @@ std::string describe_types(DType a, DType b) {
 
 }  // namespace
 
-Candidate::Candidate(const Kernel& source)
-    : kernel(&source), style(Style::cpu), dtype(dtype_named(source.row.text("dtype"))) {
+Candidate::Candidate(const Kernel& source) : Tiling(source) {
   const Row& row = source.row;
-  if (row.has("isa")) {
+  if (style == Style::cpu) {
     isa = row.text("isa");
     isa_is_present = cpu::supports(isa);
     packs = row.text("pipeline") == "packed";
     return;
   }
-  const std::string& layout = row.text("layout");
-  style = row.text("pipeline") == "tma" ? Style::tma
-          : layout == "any"             ? Style::gather
-                                        : Style::vector;
-  if (style != Style::gather) {
-    order_a = layout[0];
-    order_b = layout[1];
-  }
   dtype_b = dtype_named(row.text("dtype_b"));
-  tf32 = row.has("tf32") && row.integer("tf32");
   block_scales = row.integer("block_scales");
-  needs_shuffled_b = row.text("pipeline") == "preshuffle";
-  tile_m = row.integer("tile_m");
-  tile_n = row.integer("tile_n");
-  tile_k = row.integer("tile_k");
-  wave_m = row.integer("wave_m");
-  wave_n = row.integer("wave_n");
-  if (style == Style::tma) cluster_m = row.integer("cluster_m");
-  steps_in_flight = row.integer("steps_in_flight");
-  blocks_per_cu = row.integer("blocks_per_cu");
 }
 
 bool Candidate::takes_types(const GemmParams& problem) const {

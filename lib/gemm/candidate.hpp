@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ckt/host/gemm.hpp"
+#include "ckt/host/tiling.hpp"
 #include "problem.hpp"
 
 namespace ckt::gemm_detail {
@@ -17,12 +18,7 @@ struct Request {
   bool is_grouped() const { return is_list || problems.front().offsets; }
 };
 
-enum class Style {
-  cpu,
-  gather,  // wave/, with element loads: takes every layout in place
-  vector,  // wave/, with 128-bit buffer loads
-  tma,     // hopper/
-};
+using tiled::Style;
 
 enum class Refusal {
   none,
@@ -45,22 +41,15 @@ struct Fit {
   bool copies_b = false;
 };
 
-struct Candidate {
+struct Candidate : tiled::Tiling {
   explicit Candidate(const Kernel& kernel);
 
   Fit fit(const GemmParams& problem, const Request& request) const;
   std::string explain(Refusal refusal, const GemmParams& problem) const;
   bool takes_types(const GemmParams& problem) const;
 
-  // In units of a cluster's tiles.
-  int64_t tile_rows(const GemmParams& p) const { return ceil_div(p.m, tile_m * cluster_m); }
-  int64_t tile_columns(const GemmParams& p) const { return ceil_div(p.n, tile_n); }
-  // With no depth there is still one, of zeros.
-  int64_t steps(const GemmParams& p) const { return larger<int64_t>(ceil_div(p.k, tile_k), 1); }
-
-  const Kernel* kernel;
-  Style style;
-  DType dtype;
+  int64_t tile_rows(const GemmParams& p) const { return Tiling::tile_rows(p.m); }
+  int64_t tile_columns(const GemmParams& p) const { return Tiling::tile_columns(p.n); }
 
   // CPU kernels
   std::string_view isa;
@@ -69,19 +58,7 @@ struct Candidate {
 
   // GPU kernels
   DType dtype_b = dtype;
-  char order_a = 'r';
-  char order_b = 'c';
-  bool tf32 = false;
   bool block_scales = false;
-  bool needs_shuffled_b = false;
-  int tile_m = 1;
-  int tile_n = 1;
-  int tile_k = 1;
-  int wave_m = 1;
-  int wave_n = 1;
-  int cluster_m = 1;
-  int steps_in_flight = 1;
-  int blocks_per_cu = 1;
 };
 
 }  // namespace ckt::gemm_detail

@@ -1,7 +1,6 @@
 #include "cost_model.hpp"
 
 #include "cpu_planner.hpp"
-#include "tile_costs.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
@@ -9,8 +8,6 @@ namespace {
 using Kind = Schedule::Kind;
 
 constexpr double kCopyLaunchSeconds = 3e-6;
-// Sharing tiles takes workspace and a launch, so it must gain more than noise.
-constexpr double kSharingMargin = 0.97;
 
 double copy_seconds(const Machine& machine, const Lines& lines, DType dtype) {
   // A strided read wastes most of each sector.
@@ -52,7 +49,7 @@ void estimate_groups(const Machine& machine, const Candidate& kernel, const Requ
     typical.m = larger(typical.m, problem.m);
   }
   typical.k = static_cast<int64_t>(depth / larger(tiles, 1.0));
-  const TileCosts costs(machine, kernel, typical);
+  const tiled::TileCosts costs(machine, kernel, shape_of(kernel, typical));
   evaluation.schedule = {.kind = Kind::data_parallel, .persistent = true};
   evaluation.seconds += costs.seconds(tiles, bytes);
 }
@@ -60,36 +57,11 @@ void estimate_groups(const Machine& machine, const Candidate& kernel, const Requ
 void estimate_one(const Machine& machine, const Candidate& kernel, const Request& request,
                   Evaluation& evaluation) {
   const GemmParams& problem = request.problems.front();
-  const TileCosts costs(machine, kernel, problem);
-  const double bytes = memory_bytes(kernel, problem);
-  const double all_tiles = tiles_of(kernel, problem);
-  const auto tiles = static_cast<uint32_t>(smaller(all_tiles, 0x1p31));
-  if (request.schedule.kind != Kind::automatic) {
-    evaluation.schedule = request.schedule;
-    evaluation.seconds += costs.seconds(costs.partition(tiles, request.schedule), bytes);
-    return;
-  }
-  // Hopper's ring of stages runs on from tile to tile. Other kernels gain nothing by staying.
-  const bool persistent = kernel.style == Style::tma;
-  evaluation.schedule = {.kind = Kind::data_parallel, .persistent = persistent};
-  double least = costs.seconds(all_tiles, bytes);
-  const double worthwhile = kSharingMargin * least;
-  const auto consider = [&](const Schedule& schedule, const map::Partition& partition) {
-    const double seconds = costs.seconds(partition, bytes);
-    if (seconds >= smaller(least, worthwhile)) return;
-    least = seconds;
-    evaluation.schedule = schedule;
-  };
-  const Schedule stream_k{.kind = Kind::stream_k, .persistent = persistent};
-  const map::Partition shared = costs.partition(tiles, stream_k);
-  if (shared.shared_tiles && tiles == all_tiles) {
-    // Stream-K with no whole tile and no helper is split-K.
-    const Schedule split_k{.kind = Kind::split_k, .splits = static_cast<int32_t>(shared.splits)};
-    if (!shared.whole_tiles)
-      consider(split_k, shared.helpers ? costs.partition(tiles, split_k) : shared);
-    if (shared.whole_tiles || shared.helpers) consider(stream_k, shared);
-  }
-  evaluation.seconds += least;
+  const Estimate estimate =
+      tiled::TileCosts(machine, kernel, shape_of(kernel, problem))
+          .estimate(tiles_of(kernel, problem), memory_bytes(kernel, problem), request.schedule);
+  evaluation.schedule = estimate.schedule;
+  evaluation.seconds += estimate.seconds;
 }
 
 }  // namespace
@@ -120,9 +92,14 @@ Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Reque
   return evaluation;
 }
 
-map::Partition partition_of(const Machine& machine, const Candidate& kernel,
-                            const GemmParams& problem, uint32_t tiles, const Schedule& schedule) {
-  return TileCosts(machine, kernel, problem).partition(tiles, schedule);
+tiled::Shape shape_of(const Candidate& kernel, const GemmParams& problem) {
+  return {
+      .m = problem.m,
+      .k = problem.k,
+      .pitch_a = kernel.order_a == 'r' ? problem.k : problem.m,
+      .pitch_b = kernel.order_b == 'c' ? problem.k : problem.n,
+      .out_bytes = 1.0 * size_of(problem.epilogue.out.dtype),
+      .stores_plainly = only_scales(problem.epilogue) && !problem.offsets && problem.n % 8 == 0};
 }
 
 }  // namespace ckt::gemm_detail

@@ -1,15 +1,9 @@
 // Estimates a kernel's time, well enough to rank kernels and schedules.
 #pragma once
 #include "candidate.hpp"
-#include "ckt/host/machine.hpp"
-#include "ckt/map/partition.hpp"
+#include "ckt/host/tile_costs.hpp"
 
 namespace ckt::gemm_detail {
-
-// The blocks, or clusters, of this kernel that the chip holds at once.
-inline uint32_t workers_of(const Machine& machine, const Candidate& kernel) {
-  return larger(machine.compute_units / kernel.cluster_m, 1) * kernel.blocks_per_cu;
-}
 
 // How a kernel would serve a request.
 struct Evaluation {
@@ -22,8 +16,6 @@ struct Evaluation {
 
 Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Request& request);
 
-// For `tiles` of a problem that is not grouped.
-map::Partition partition_of(const Machine& machine, const Candidate& kernel,
-                            const GemmParams& problem, uint32_t tiles, const Schedule& schedule);
+tiled::Shape shape_of(const Candidate& kernel, const GemmParams& problem);
 
 }  // namespace ckt::gemm_detail

@@ -8,9 +8,6 @@
 namespace ckt::gemm_detail {
 namespace {
 
-constexpr const char* kActivations[] = {"",        "relu", "gelu",      "gelu_tanh", "silu",
-                                        "sigmoid", "tanh", "hardswish", "clamp"};
-
 // Null for none, and for one factor for the whole operand, which costs what alpha does.
 const char* kind_of_scale(const MatrixRef& by_block, const MatrixRef& by_line, bool varies,
                           const char* line) {
@@ -60,7 +57,7 @@ std::string key_of(const Request& request) {
   if (epilogue.d_count) key.add(" d=", epilogue.d_count);
   if (epilogue.d_count && epilogue.d_op == DOp::multiply) key.add(" d_op=multiply");
   if (epilogue.activation != Activation::none) {
-    key.add(" activation=", kActivations[static_cast<int>(epilogue.activation)]);
+    key.add(" activation=", name_of(epilogue.activation));
   }
   if (scale_a) key.add(" scale_a=", scale_a);
   if (scale_b) key.add(" scale_b=", scale_b);
@@ -79,10 +76,3 @@ bool has_exact_key(const Request& request) {
 }
 
 }  // namespace ckt::gemm_detail
-
-ckt::Activation ckt::activation_named(std::string_view name) {
-  using gemm_detail::kActivations;
-  const auto found = std::ranges::find(kActivations, name);
-  if (found != std::end(kActivations)) return static_cast<Activation>(found - kActivations);
-  throw std::invalid_argument("there is no activation named " + std::string(name));
-}

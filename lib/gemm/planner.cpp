@@ -4,20 +4,13 @@
 #include <list>
 #include <vector>
 
-#include "ckt/core/helper_params.hpp"
-#include "ckt/host/grids.hpp"
 #include "ckt/host/scoped.hpp"
+#include "ckt/host/tile_plans.hpp"
 #include "cpu_planner.hpp"
 #include "tensor_maps.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
-
-// The tiles in flight form a block about this many rows high, which L2 holds with its columns.
-constexpr int kBandRows = 2048;
-constexpr int kBandTilesPerDie = 8;
-// What a plan's tile numbers can count.
-constexpr int64_t kMaxTiles = (int64_t{1} << 31) - 1;
 
 // The part of a batch that starts at `first` along dimension `d`.
 GemmParams part_of_batch(GemmParams problem, int d, int64_t first, int64_t count) {
@@ -48,7 +41,7 @@ class Planner {
 
   void run_one(const GemmParams& given) {
     const int64_t tiles_per_matrix = kernel_.tile_rows(given) * kernel_.tile_columns(given);
-    if (!given.offsets && 1.0 * tiles_per_matrix * given.matrices() > kMaxTiles) {
+    if (!given.offsets && 1.0 * tiles_per_matrix * given.matrices() > tiled::kMaxTiles) {
       const int d = given.batch[0] > 1 ? 0 : 1;
       const int64_t half = given.batch[d] / 2;
       run_one(part_of_batch(given, d, 0, half));
@@ -56,20 +49,15 @@ class Planner {
     }
     const map::ListedProblem placed = place(given, given.m);
     map::TmaGemmPlan params{
-        placed.maps, a_bytes_per_stage(given.m), 0, {}, plan_of(placed.problem)};
+        placed.maps, a_bytes_per_stage(given.m), 0, {}, tiled::blank_plan(kernel_, placed.problem)};
     map::GemmPlan& plan = params.plan;
     if (given.offsets) {
       plan.groups = {static_cast<uint32_t>(given.batch[0]), given.offsets, given.offsets_stride};
       note({"offsets", given.offsets, 4, false, 1, {given.batch[0] + 1}, {given.offsets_stride}});
       const double rows = kernel_.tile_rows(given) + smaller(given.batch[0], given.m) - 1;
-      return launch(params, rows * kernel_.tile_columns(given), true);
+      return launch_groups(params, rows * kernel_.tile_columns(given));
     }
-    const int band =
-        machine_.dies > 1 ? kBandTilesPerDie : kBandRows / (kernel_.tile_m * kernel_.cluster_m);
-    plan.tiles_per_matrix = FastDivisor::of(tiles_per_matrix);
-    plan.inner_batch = FastDivisor::of(given.batch[1]);
-    plan.order = map::TileOrder::of(kernel_.tile_rows(given), kernel_.tile_columns(given),
-                                    larger(band, 1), machine_.dies);
+    tiled::order_tiles(plan, machine_, kernel_, given.batch[1]);
     run_tiles(params, given, static_cast<uint32_t>(tiles_per_matrix * given.matrices()));
   }
 
@@ -84,10 +72,11 @@ class Planner {
     const size_t bytes = list.size() * sizeof(map::ListedProblem);
     void* table = allocate(bytes);
     copier_.upload(table, list.data(), bytes);
-    map::TmaGemmPlan params{{}, a_bytes_per_stage(tallest), 0, {}, plan_of(list.front().problem)};
+    map::TmaGemmPlan params{
+        {}, a_bytes_per_stage(tallest), 0, {}, tiled::blank_plan(kernel_, list.front().problem)};
     params.plan.groups = {.count = static_cast<uint32_t>(list.size()),
                           .list = static_cast<const map::ListedProblem*>(table)};
-    launch(params, tiles, true);
+    launch_groups(params, tiles);
   }
 
  private:
@@ -159,71 +148,35 @@ class Planner {
     note_scales("scale_b", problem.block_scale_b, blocks, ceil_div(problem.n, kScaleBlock));
   }
 
-  map::GemmPlan plan_of(const map::Problem& problem) const {
-    return {.tile_m = static_cast<uint32_t>(kernel_.tile_m * kernel_.cluster_m),
-            .tile_n = static_cast<uint32_t>(kernel_.tile_n),
-            .tile_k = static_cast<uint32_t>(kernel_.tile_k),
-            .workers = 0,
-            .groups = {},
-            .partition = {},
-            .first_tile = 0,
-            .tiles_per_matrix = {},
-            .inner_batch = {},
-            .order = {},
-            .partials = {},
-            .problem = problem};
-  }
-
   void run_tiles(map::TmaGemmPlan& params, const GemmParams& problem, uint32_t tiles) {
     map::GemmPlan& plan = params.plan;
-    const bool is_split_k = schedule_.kind == Schedule::Kind::split_k;
-    const bool persistent = is_split_k ? kernel_.style == Style::tma : schedule_.persistent;
-    // Split-K too has no more than two slots a worker. So it goes in passes, of a tile at least.
-    const uint32_t slots = 2 * workers_of(machine_, kernel_);
-    Schedule schedule = schedule_;
-    schedule.splits = smaller<int64_t>(schedule.splits, slots);
-    const uint32_t splits = partition_of(machine_, kernel_, problem, 1, schedule).splits;
-    const uint32_t per_pass = is_split_k && splits > 1 ? slots / splits : tiles;
-    for (; plan.first_tile < tiles; plan.first_tile += per_pass) {
-      plan.partition = partition_of(machine_, kernel_, problem,
-                                    smaller(per_pass, tiles - plan.first_tile), schedule);
-      if (plan.partition.shared_tiles == 0) return launch(params, tiles, persistent);
+    tiled::Passes passes(machine_, kernel_, shape_of(kernel_, problem), schedule_, tiles);
+    while (passes.next(plan)) {
+      if (plan.partition.shared_tiles == 0) return launch(params);
       const bool sums_integers = kernel_.dtype == DType::int8 && !kernel_.block_scales;
-      const Kernel& reducer =
-          helper_kernel(gemm_table(), device_, "reduce", sums_integers ? DType::int8 : DType::fp32);
-      if (!plan.partials.data) provide_slots(plan);
-      launch(params, plan.partition.units(), persistent);
-      reduce(reducer, plan);
+      const Kernel& reducer = tiled::reducer(device_, sums_integers ? DType::int8 : DType::fp32);
+      if (!plan.partials.data) {
+        const size_t bytes = passes.slot_bytes(plan);
+        plan.partials.data = allocate(bytes);
+        if (passes.pools()) copier_.clear(plan.partials.data, bytes);
+      }
+      launch(params);
+      device_.launch(reducer, {.blocks = tiled::reducing_blocks(reducer, plan),
+                               .params = &plan,
+                               .params_bytes = sizeof(plan),
+                               .stream = stream_,
+                               .extents = extents_,
+                               .starts_early = true});
     }
   }
 
-  void reduce(const Kernel& reducer, const map::GemmPlan& plan) const {
-    const uint32_t blocks_per_tile =
-        ceil_div(plan.partials.rows * plan.tile_n / kReduceRun, reducer.threads);
-    device_.launch(reducer, {.blocks = plan.partition.shared_tiles * blocks_per_tile,
-                             .params = &plan,
-                             .params_bytes = sizeof(plan),
-                             .stream = stream_,
-                             .extents = extents_,
-                             .starts_early = true});
+  void launch_groups(map::TmaGemmPlan& params, double tiles) const {
+    params.plan.workers = smaller<double>(tiles, tiled::workers_of(machine_, kernel_));
+    launch(params);
   }
 
-  void provide_slots(map::GemmPlan& plan) {
-    const bool pools =
-        schedule_.kind == Schedule::Kind::stream_k && schedule_.reduction == Reduction::atomic;
-    const auto rows = static_cast<uint32_t>(smaller<int64_t>(plan.tile_m, plan.problem.m));
-    const size_t slots = pools ? plan.partition.shared_tiles : plan.partition.slots();
-    const size_t bytes = slots * rows * plan.tile_n * sizeof(float);
-    const bool is_stream_k = schedule_.kind == Schedule::Kind::stream_k;
-    plan.partials = {allocate(bytes), rows, is_stream_k ? schedule_.reduction : Reduction::linear};
-    if (pools) copier_.clear(plan.partials.data, bytes);
-  }
-
-  // Every kernel walks on past its grid, so any number of blocks covers the work.
-  void launch(const map::TmaGemmPlan& given, double units, bool persistent) const {
+  void launch(const map::TmaGemmPlan& given) const {
     map::TmaGemmPlan params = given;
-    const double most = persistent ? workers_of(machine_, kernel_) : kMaxBlocksPerGrid;
-    params.plan.workers = static_cast<uint32_t>(smaller(units, most));
     const bool takes_maps = kernel_.style == Style::tma;
     if (takes_maps) shorten_epilogue(params);
     device_.launch(*kernel_.kernel,

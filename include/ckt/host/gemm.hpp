@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ckt/core/gemm_params.hpp"
+#include "ckt/host/activations.hpp"
 #include "ckt/host/selection.hpp"
 
 namespace ckt {
@@ -60,8 +61,6 @@ Explanation explain_gemm(const Site& site, const GemmParams& problem,
                          const GemmOptions& options = {});
 // The text by which the problem is logged, and its tuned entries are found.
 std::string gemm_key(const GemmParams& problem, const GemmOptions& options = {});
-// As a key spells it; "" is none.
-Activation activation_named(std::string_view name);
 
 // The same for the built-in sets, in short.
 const Kernel& select_gemm(const Target& target, int compute_units, const GemmParams& problem,

@@ -16,7 +16,7 @@ from .targets import CPU
 
 _NAMES = ("gemm", "conv", "attention")
 # Any other family is small, or serves these, and is always built.
-_OPTIONAL_FAMILIES = ("gemm", "attention")
+_OPTIONAL_FAMILIES = ("gemm", "conv", "attention")
 
 
 def check_ops(text: str) -> tuple[list[str], list[str]]:

@@ -1,4 +1,4 @@
-"""The GPU kernels that have nothing to choose: `add`, and those that serve GEMM's planner."""
+"""The GPU kernels that have nothing to choose: `add`, and those that serve the planners."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ from .recipe import GpuRecipe
 
 # Each with its header in include/ckt/wave.
 GEMM_HELPERS = {"repack": "repack", "widen": "repack", "reduce": "reduce", "upload": "upload"}
-# Those of them that the other planners launch too.
-COPY_OPS = ("repack", "widen", "upload")
+GEMM_HELPERS["rearrange"] = "rearrange"
+# Those of them that serve more than one family.
+COPY_OPS = ("repack", "widen", "upload", "reduce")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +21,12 @@ class Elementwise(GpuRecipe):
         # A few tiles' partial sums must still spread over the whole chip.
         return 128 if self.op == "reduce" else 256
 
+    @property
+    def _lds_bytes(self) -> int:
+        return 16384 if self.op == "rearrange" else 0
+
     def launch_facts(self) -> dict[str, Value]:
-        return {"threads": self._threads, "lds_bytes": 0}
+        return {"threads": self._threads, "lds_bytes": self._lds_bytes}
 
     @property
     def source(self) -> str:
@@ -29,5 +34,5 @@ class Elementwise(GpuRecipe):
             f"wave/{GEMM_HELPERS.get(self.op, 'elementwise')}.hpp",
             f"wave::{self.op.capitalize()}",
             {"threads": self._threads},
-            f"CKT_DEFINE_KERNEL({self.name}, Kernel, {self._threads}, 0, 4)",
+            f"CKT_DEFINE_KERNEL({self.name}, Kernel, {self._threads}, {self._lds_bytes}, 4)",
         )

@@ -13,11 +13,14 @@ from .measure import MEASURING_OPS
 from .recipe import Problem, Recipe
 
 # Each family is a CMake library, a nanobind module and a file in instances/.
-FAMILY_OF_OP = {"gemm": "gemm", "reduce": "gemm", "add": "elementwise"}
+FAMILY_OF_OP = {"gemm": "gemm", "add": "elementwise"}
 FAMILY_OF_OP["dbias"] = "attention"
+FAMILY_OF_OP["rearrange"] = "conv"
 FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
-FAMILY_OF_OP |= dict.fromkeys([*ATTENTION_OPS, *ATTENTION_HELPERS, "attention_round_dq"], "attention")
+FAMILY_OF_OP |= dict.fromkeys(
+    [*ATTENTION_OPS, *ATTENTION_HELPERS, "attention_round_dq"], "attention"
+)
 
 
 def recipe_of(config: KernelConfig) -> Recipe:

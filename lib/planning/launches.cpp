@@ -1,8 +1,8 @@
-#include "launches.hpp"
+#include "ckt/host/launches.hpp"
 
 #include <cstring>
 
-namespace ckt::attention_detail {
+namespace ckt {
 
 void* Launches::allocate(size_t bytes) {
   if (bytes == 0) return nullptr;
@@ -50,4 +50,4 @@ void Launches::run() {
   }
 }
 
-}  // namespace ckt::attention_detail
+}  // namespace ckt

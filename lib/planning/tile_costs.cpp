@@ -1,4 +1,4 @@
-#include "tile_costs.hpp"
+#include "ckt/host/tile_costs.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "ckt/core/helper_params.hpp"
 #include "ckt/map/gemm_plan.hpp"
 
-namespace ckt::gemm_detail {
+namespace ckt::tiled {
 namespace {
 
 // Fitted to the times that benchmarks/cost_model.py took on an H100, with a cold cache. For other
@@ -45,6 +45,8 @@ constexpr double kWaveEfficiency = 0.6;
 constexpr double kExposedWaveLoads = 0.5;
 // Element loads that a compute unit issues per clock, when they hit its cache.
 constexpr double kGatherElementsPerClock = 4;
+// Sharing tiles takes workspace and a launch, so it must gain more than noise.
+constexpr double kSharingMargin = 0.97;
 
 double overlapped(double one, double other, double exposed) {
   return std::max(one, other) + exposed * std::min(one, other);
@@ -57,7 +59,7 @@ double alignment_cost(int64_t pitch, int element_bytes) {
 }
 
 // Clocks for which one step of depth of one tile occupies a compute unit.
-double step_clocks(const Machine& machine, const Candidate& kernel, const GemmParams& problem) {
+double step_clocks(const Machine& machine, const Tiling& kernel, const Shape& shape) {
   const int bytes = size_of(kernel.dtype);
   const double line_bytes = kernel.tile_k * bytes;
   const double rate = kernel.tf32  ? machine.flops_16_bit / 2
@@ -73,36 +75,33 @@ double step_clocks(const Machine& machine, const Candidate& kernel, const GemmPa
                            (kernel.needs_shuffled_b ? 0 : kernel.tile_n * (1 + kernel.wave_m));
   const double lds = lds_lines * line_bytes / kLdsBytesPerClock;
 
-  const double of_a = smaller<double>(kernel.tile_m, problem.m);
+  const double of_a = smaller<double>(kernel.tile_m, shape.m);
   const double of_b = 1.0 * kernel.tile_n / kernel.cluster_m;
-  const double loads =
-      kernel.style == Style::gather
-          ? (of_a + of_b) * kernel.tile_k / kGatherElementsPerClock
-          : (of_a * alignment_cost(kernel.order_a == 'r' ? problem.k : problem.m, bytes) +
-             of_b * alignment_cost(kernel.order_b == 'c' ? problem.k : problem.n, bytes)) *
-                line_bytes / machine.cache_bytes;
+  const double loads = kernel.style == Style::gather
+                           ? (of_a + of_b) * kernel.tile_k / kGatherElementsPerClock
+                           : (of_a * alignment_cost(shape.pitch_a, bytes) +
+                              of_b * alignment_cost(shape.pitch_b, bytes)) *
+                                 line_bytes * shape.load_cost / machine.cache_bytes;
   const bool refills_late = by_tma && (kernel.steps_in_flight < 3 ||
                                        (kernel.cluster_m > 1 && is_byte_float(kernel.dtype)));
   return overlapped(std::max(matrix, lds), loads, by_tma ? kExposedLoads : kExposedWaveLoads) *
-         (refills_late ? kLateRefillCost : 1);
+         (refills_late ? kLateRefillCost : 1) * shape.step_cost;
 }
 
-bool stores_slowly(const Candidate& kernel, const GemmParams& problem) {
-  return kernel.style == Style::tma && map::is_lean(kernel.tile_m) &&
-         (!only_scales(problem.epilogue) || problem.offsets || problem.n % 8 != 0);
+bool stores_slowly(const Tiling& kernel, const Shape& shape) {
+  return kernel.style == Style::tma && map::is_lean(kernel.tile_m) && !shape.stores_plainly;
 }
 
 }  // namespace
 
-TileCosts::TileCosts(const Machine& machine, const Candidate& kernel, const GemmParams& problem)
+TileCosts::TileCosts(const Machine& machine, const Tiling& kernel, const Shape& shape)
     : machine_(machine),
       kernel_(kernel),
       clusters_(larger(machine.compute_units / kernel.cluster_m, 1)),
-      steps_(kernel.steps(problem)),
-      step_clocks_(step_clocks(machine, kernel, problem)),
-      elements_(smaller<double>(kernel.tile_m, problem.m) * kernel.tile_n),
-      out_bytes_(size_of(problem.epilogue.out.dtype) *
-                 (stores_slowly(kernel, problem) ? kGeneralStoreCost : 1)) {}
+      steps_(kernel.steps(shape.k)),
+      step_clocks_(step_clocks(machine, kernel, shape)),
+      elements_(smaller<double>(kernel.tile_m, shape.m) * kernel.tile_n),
+      out_bytes_(shape.out_bytes * (stores_slowly(kernel, shape) ? kGeneralStoreCost : 1)) {}
 
 double TileCosts::piece_clocks(double bytes) const {
   return kItemClocks + elements_ * bytes / kStoreBytesPerClock;
@@ -165,4 +164,26 @@ double TileCosts::seconds(const map::Partition& partition, double bytes) const {
          slots * slot_seconds();
 }
 
-}  // namespace ckt::gemm_detail
+Estimate TileCosts::estimate(double all_tiles, double bytes, const Schedule& wanted) const {
+  using Kind = Schedule::Kind;
+  const auto tiles = static_cast<uint32_t>(smaller(all_tiles, 0x1p31));
+  if (wanted.kind != Kind::automatic) return {seconds(partition(tiles, wanted), bytes), wanted};
+  // Hopper's ring of stages runs on from tile to tile. Other kernels gain nothing by staying.
+  const bool persistent = kernel_.style == Style::tma;
+  Estimate best{seconds(all_tiles, bytes), {.kind = Kind::data_parallel, .persistent = persistent}};
+  const double worthwhile = kSharingMargin * best.seconds;
+  const auto consider = [&](const Schedule& schedule, const map::Partition& dealt) {
+    const double taken = seconds(dealt, bytes);
+    if (taken < smaller(best.seconds, worthwhile)) best = {taken, schedule};
+  };
+  const Schedule stream_k{.kind = Kind::stream_k, .persistent = persistent};
+  const map::Partition shared = partition(tiles, stream_k);
+  if (shared.shared_tiles == 0 || tiles != all_tiles) return best;
+  // Stream-K with no whole tile and no helper is split-K.
+  const Schedule split_k{.kind = Kind::split_k, .splits = static_cast<int32_t>(shared.splits)};
+  if (!shared.whole_tiles) consider(split_k, shared.helpers ? partition(tiles, split_k) : shared);
+  if (shared.whole_tiles || shared.helpers) consider(stream_k, shared);
+  return best;
+}
+
+}  // namespace ckt::tiled

@@ -5,12 +5,11 @@
 #include <list>
 #include <vector>
 
-#include "ckt/host/attention.hpp"
 #include "ckt/host/copies.hpp"
 #include "ckt/host/grids.hpp"
 #include "ckt/host/scoped.hpp"
 
-namespace ckt::attention_detail {
+namespace ckt {
 
 // Whole vectors of workspace.
 struct Region {
@@ -20,12 +19,14 @@ struct Region {
 
 class Launches {
  public:
-  Launches(Device& device, Stream stream) : device_(device), stream_(stream) {}
+  // `table` is the family's.
+  Launches(Device& device, Stream stream, KernelTable& table)
+      : device_(device), stream_(stream), table_(table) {}
 
   Device& device() const { return device_; }
   // The family's built-in kernel for a helper op.
   const Kernel& helper(const char* op, DType dtype = DType::fp32) const {
-    return helper_kernel(attention_table(), device_, op, dtype);
+    return helper_kernel(table_, device_, op, dtype);
   }
 
   // It lasts for the call, and every kernel may read and write it. Null for no bytes.
@@ -59,6 +60,8 @@ class Launches {
     });
   }
 
+  bool is_empty() const { return held_.empty(); }
+
   // Launches what was added, in order.
   void run();
 
@@ -79,10 +82,11 @@ class Launches {
 
   Device& device_;
   Stream stream_;
+  KernelTable& table_;
   std::list<Workspace> workspaces_;
   std::vector<Extent> extents_;
   std::vector<Held> held_;
   std::vector<Chunk> arguments_;
 };
 
-}  // namespace ckt::attention_detail
+}  // namespace ckt

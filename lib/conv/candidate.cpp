@@ -1,0 +1,18 @@
+#include "candidate.hpp"
+
+#include "ckt/cpu/support.hpp"
+
+namespace ckt::conv_detail {
+
+Candidate::Candidate(const Kernel& source) : Tiling(source) {
+  if (style != Style::cpu) return;
+  isa = source.row.text("isa");
+  isa_is_present = cpu::supports(isa);
+}
+
+const Candidate& Candidate::of(const Kernel& kernel) {
+  static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
+  return candidates.get(&kernel, [&] { return Candidate(kernel); });
+}
+
+}  // namespace ckt::conv_detail
