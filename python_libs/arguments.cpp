@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/selection.hpp"
 #include "ckt/host/target.hpp"
 
 namespace ckt::python {
@@ -108,6 +109,20 @@ ChosenActivation read_activation(nb::handle value) {
   message += "a Clamp or None";
   if (is_name) throw std::invalid_argument(message);
   throw TypeError(message);
+}
+
+Schedule read_schedule(nb::handle value) {
+  if (value.is_none()) return {};
+  static nb::handle base, name;
+  if (!base) {
+    name = PyUnicode_InternFromString("_name");
+    base = nb::getattr(nb::module_::import_("ck_tile_py._schedules"), "_Schedule").release();
+  }
+  if (!PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(base.ptr()))) {
+    throw TypeError(join("schedule is ", nb::repr(value).c_str(),
+                         ", but must be None, DataParallel(), SplitK(n) or StreamK()"));
+  }
+  return schedule_named(text_of(nb::getattr(value, name)));
 }
 
 std::optional<Stream> read_stream(nb::handle value) {

@@ -3,6 +3,7 @@
 
 #include "array.hpp"
 #include "ckt/core/gemm_params.hpp"
+#include "ckt/core/schedule.hpp"
 
 namespace ckt::python {
 
@@ -34,6 +35,7 @@ bool read_flag(const char* argument, nb::handle value);
 // `remark` ends the message for a type that is not accepted.
 DType read_dtype(const char* argument, nb::handle value, TypeSet accepted, const char* remark = "");
 ChosenActivation read_activation(nb::handle value);
+Schedule read_schedule(nb::handle value);
 std::optional<Stream> read_stream(nb::handle value);
 // "cpu", "gpu", "gpu:1" or "sim:gfx942".
 Device& read_device(nb::handle value);

@@ -16,20 +16,6 @@ DOp read_d_op(nb::handle value) {
   throw TypeError(message);
 }
 
-Schedule read_schedule(nb::handle value) {
-  if (value.is_none()) return {};
-  static nb::handle base, name;
-  if (!base) {
-    name = PyUnicode_InternFromString("_name");
-    base = nb::getattr(nb::module_::import_("ck_tile_py._schedules"), "_Schedule").release();
-  }
-  if (!PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(base.ptr()))) {
-    throw TypeError(join("schedule is ", nb::repr(value).c_str(),
-                         ", but must be None, DataParallel(), SplitK(n) or StreamK()"));
-  }
-  return schedule_named(text_of(nb::getattr(value, name)));
-}
-
 DType read_result_type(nb::handle out_dtype, DType operands, bool is_scaled) {
   const bool is_integer = operands == DType::int8 && !is_scaled;
   if (out_dtype.is_none()) {

@@ -1,10 +1,11 @@
-"""Fast GEMM and attention kernels for AMD GPUs, NVIDIA Hopper and CPUs, behind one API."""
+"""Fast GEMM, convolution and attention for AMD GPUs, NVIDIA Hopper and CPUs, behind one API."""
 
 import importlib as _importlib
 import typing as _typing
 
 from . import _families  # noqa: F401 (it must come before their modules)
 from ._attention import attention, attention_backward, attention_kvcache
+from ._conv import conv, conv_backward_data, conv_backward_weight
 from ._elementwise import add
 from ._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from ._gemm import PreshuffledWeight, gemm, grouped_gemm, preshuffle
@@ -40,6 +41,9 @@ __all__ = [
     "attention_kvcache",
     "benchmark",
     "built_targets",
+    "conv",
+    "conv_backward_data",
+    "conv_backward_weight",
     "devices",
     "explain",
     "gemm",

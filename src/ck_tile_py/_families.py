@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ._errors import BuildError
 
-_OPTIONAL = ("gemm", "attention")
+_OPTIONAL = ("gemm", "conv", "attention")
 _PACKAGE = sys.modules[__name__.rpartition(".")[0]]
 
 LEFT_OUT = tuple(

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from . import _attention, _elementwise, _gemm, _runtime
+from . import _attention, _conv, _elementwise, _gemm, _runtime
 from ._errors import UnsupportedError
 from ._generator.config import (
     ANY,
@@ -22,7 +22,7 @@ from ._kernel import Kernel, wrap
 if TYPE_CHECKING:
     from ._generator.recipe import Recipe
 
-_FAMILIES = (_gemm, _elementwise, _attention)
+_FAMILIES = (_gemm, _elementwise, _conv, _attention)
 
 
 @functools.cache
