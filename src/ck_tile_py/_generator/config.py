@@ -5,7 +5,10 @@ from numbers import Integral
 from typing import Any, get_args
 
 ATTENTION_OPS = ("attention", "attention_backward", "attention_kvcache")
-OPS = ("gemm", "add", *ATTENTION_OPS)
+# Each direction of convolution, with the layout of the GEMM that it amounts to.
+CONV_LAYOUTS = {"conv": "rcr", "conv_backward_data": "rrr", "conv_backward_weight": "crr"}
+CONV_OPS = tuple(CONV_LAYOUTS)
+OPS = ("gemm", "add", *ATTENTION_OPS, *CONV_OPS)
 LAYOUTS = ("rcr", "rrr", "crr", "ccr")
 # Every operation takes these.
 WIDE_DTYPES = ("fp32", "fp16", "bf16")
@@ -18,6 +21,7 @@ DTYPES_OF_OP = {
     "attention": (*WIDE_DTYPES, "fp8"),
     "attention_backward": WIDE_DTYPES,
     "attention_kvcache": (*WIDE_DTYPES, "fp8"),
+    **dict.fromkeys(CONV_OPS, WIDE_DTYPES),
 }
 MAX_HEAD_SIZE = 256
 LIBRARY_NAMES = {

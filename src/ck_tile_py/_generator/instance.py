@@ -5,7 +5,7 @@ from typing import Any
 
 from .attention_helpers import ATTENTION_HELPERS
 from .autofill import autofill, plainly_filled
-from .config import ATTENTION_OPS, KernelConfig, given_fields, is_wildcard
+from .config import ATTENTION_OPS, CONV_OPS, KernelConfig, given_fields, is_wildcard
 from .elementwise import COPY_OPS
 from .errors import ConfigError
 from .kinds import IDENTITY, heeded, identity_choices, kinds_of, settled, unheeded
@@ -15,7 +15,7 @@ from .recipe import Problem, Recipe
 # Each family is a CMake library, a nanobind module and a file in instances/.
 FAMILY_OF_OP = {"gemm": "gemm", "add": "elementwise"}
 FAMILY_OF_OP["dbias"] = "attention"
-FAMILY_OF_OP["rearrange"] = "conv"
+FAMILY_OF_OP |= dict.fromkeys([*CONV_OPS, "rearrange"], "conv")
 FAMILY_OF_OP |= dict.fromkeys(COPY_OPS, "copies")
 FAMILY_OF_OP |= dict.fromkeys(MEASURING_OPS, "measure")
 FAMILY_OF_OP |= dict.fromkeys(

@@ -10,6 +10,8 @@ from .config import (
     ATTENTION_NEEDS,
     ATTENTION_OPS,
     BYTE_FLOATS,
+    CONV_LAYOUTS,
+    CONV_OPS,
     DTYPES_OF_OP,
     ELEMENT_BYTES,
     LAYOUTS,
@@ -18,6 +20,7 @@ from .config import (
     Value,
     field_type,
 )
+from .conv import is_own_layout
 from .cpu import CpuAttention, CpuGemm, CpuKernel
 from .elementwise import GEMM_HELPERS, Elementwise
 from .errors import ConfigError, nearest, shown
@@ -40,6 +43,14 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
     WaveAttention,
     WaveAttentionBackward,
     CpuAttention,
+)
+# Convolution's, likewise. A config reaches them with no `layout`: one that has that field sets it
+# to CONV_LAYOUTS[op] in its defaults and choices. Each lists its pipelines in its choices.
+CONV_KINDS: tuple[Kind, ...] = (
+    # Hopper's own.
+    # Every GPU's implicit GEMM.
+    # Narrow layers.
+    # The CPU's.
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
 HELPER_KINDS: dict[str, Kind] = {
@@ -85,6 +96,8 @@ def settled(stated: Mapping[str, Any]) -> tuple[dict[str, Any], list[Problem]]:
         _settle_types(given)
     if given["op"] in ATTENTION_OPS:
         return given, _settle_attention(given)
+    if given["op"] in CONV_OPS:
+        return given, _settle_conv(given)
     if given["arch"] == CPU and given.get("layout") in LAYOUTS:
         given["layout"] = "any"  # One kernel serves them all.
     return given, []
@@ -129,6 +142,23 @@ def _settle_attention(given: dict[str, Any]) -> list[Problem]:
     if given["arch"] == CPU:
         for name in ATTENTION_NEEDS:
             given.pop(name, None)  # One kernel serves them all.
+    return _lack_of_kinds(given)
+
+
+def _settle_conv(given: dict[str, Any]) -> list[Problem]:
+    op = given["op"]
+    layout = given.get("layout", CONV_LAYOUTS[op])
+    if not is_own_layout(op, layout) and (layout, given["arch"]) != ("any", CPU):
+        text = (
+            f"layout is {shown(layout)}, but must be left out for {op}, or be {CONV_LAYOUTS[op]}, "
+            "nhwc or nchw, which all mean the same kernel"
+        )
+        return [Problem("unsupported layout", ("layout",), text)]
+    given.pop("layout", None)
+    return _lack_of_kinds(given)
+
+
+def _lack_of_kinds(given: Mapping[str, Any]) -> list[Problem]:
     if kinds_of(given):
         return []
     text = f"{given['arch']} has no {given['op']} kernel for {given['dtype']}"
@@ -139,6 +169,8 @@ def kinds_of(given: Mapping[str, Any]) -> list[Kind]:
     """The recipe classes of this operation on this target, the likeliest first."""
     if given["op"] in ATTENTION_OPS:
         return _attention_kinds(given)
+    if given["op"] in CONV_OPS:
+        return _conv_kinds(given)
     if given["arch"] == CPU:
         return [CpuGemm if given["op"] == "gemm" else CpuKernel]
     if given["op"] != "gemm":
@@ -163,6 +195,21 @@ def _attention_kinds(given: Mapping[str, Any]) -> list[Kind]:
         return given.get("pipeline", pipeline) != pipeline, bool(unheeded(kind, given))
 
     return sorted((kind for kind in ATTENTION_KINDS if kind.serves(given)), key=misfit)
+
+
+def _conv_kinds(given: Mapping[str, Any]) -> list[Kind]:
+    identity = {name: given[name] for name in ("op", "arch", "dtype")}
+
+    def has_pipeline(kind: Kind) -> bool:
+        return given.get("pipeline") in kind.choices(identity).get("pipeline", ())
+
+    def is_offered(kind: Kind) -> bool:
+        # Nobody gets tf32 without asking for it.
+        rounds = given["dtype"] == "fp32" and "tf32" in fields_of(kind)
+        return not rounds or given.get("tf32") or has_pipeline(kind)
+
+    kinds = (kind for kind in CONV_KINDS if kind.serves(given) and is_offered(kind))
+    return sorted(kinds, key=lambda kind: (not has_pipeline(kind), bool(unheeded(kind, given))))
 
 
 @functools.cache

@@ -46,7 +46,7 @@ class Recipe(ABC):
 
     @classmethod
     def serves(cls, given: Mapping[str, Any]) -> bool:
-        """Whether it has kernels of this op, arch and dtype. Attention's recipes must say."""
+        """Whether it has kernels of this op, arch and dtype. Attention's and conv's must say."""
         return True
 
     @classmethod

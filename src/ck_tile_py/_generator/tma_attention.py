@@ -40,7 +40,9 @@ class _TmaRecipe(GpuAttention):
 
     def _source(self, header: str, template: str, derived: Mapping[str, Value]) -> str:
         facts = self.launch_facts()
-        own = {name: getattr(self, name) for name in ("head_dim", "score_terms", "tile_m", "tile_n")}
+        own = {
+            name: getattr(self, name) for name in ("head_dim", "score_terms", "tile_m", "tile_n")
+        }
         constants = {**own, **derived, "threads": facts["threads"], "lds_bytes": facts["lds_bytes"]}
         return self.format_source(
             f"hopper/attention/{header}.hpp",
@@ -110,7 +112,9 @@ class TmaAttention(_TmaRecipe):
     def _holds_queries(self) -> bool:
         """In registers, which spares a third of q.k's reads of LDS."""
         spare = _REGISTERS_FOR_TILES[self._warpgroups] - self._tile_registers
-        has_instruction = self.dtype != "fp8" and self.tile_n in _HEAD_SIZES and not self.score_terms
+        has_instruction = (
+            self.dtype != "fp8" and self.tile_n in _HEAD_SIZES and not self.score_terms
+        )
         return has_instruction and spare >= self.head_dim // 4
 
     def _lds_bytes(self, query_stages: int, stages: int) -> int:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from .config import ANY, DTYPE_SPELLINGS, LAYOUTS, OPS, SHAPES, Value, dtype_spelt, field_type
+from .conv import is_tensor_layout
 from .errors import ConfigError, shown
 from .instance import FAMILY_OF_OP
 from .json_text import Node
@@ -62,8 +63,8 @@ def read_value(field: str, node: Node) -> Value:
         return read_target(node)
     if field in ("dtype", "dtype_b"):
         return read_dtype(node)
-    if field == "op" and node.spelling().startswith("conv"):
-        raise lacking(node, shown(node.value))
+    if field == "layout" and is_tensor_layout(node.spelling()):
+        return "nhwc"
     # The planners' helpers may be named, but are never suggested.
     is_any_op = field == "op" and node.spelling() in FAMILY_OF_OP
     return node.word(list(FAMILY_OF_OP) if is_any_op else words_of(field))
