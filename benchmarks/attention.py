@@ -84,7 +84,9 @@ def cache_call(q: Any, k: Any, v: Any, paged: bool) -> "partial[Any]":
         pool[table] = whole.unflatten(2, (pages, _PAGE_SIZE)).transpose(1, 2)
         return pool
 
-    return partial(ck.attention_kvcache, q, pool_of(k), pool_of(v), lengths, block_table=table.int())
+    return partial(
+        ck.attention_kvcache, q, pool_of(k), pool_of(v), lengths, block_table=table.int()
+    )
 
 
 def calls_of(
@@ -130,7 +132,9 @@ def flops_of(row: list[int], kind: str) -> float:
 def measure(row: list[int], kind: str, dtype: str, on_gpu: bool) -> float:
     ours, peers = calls_of(row, kind, dtype, "cuda" if on_gpu else "cpu")
     calls, flops = [ours, *peers.values()], flops_of(row, kind)
-    our_time, *times = gpu_seconds(calls, 2 if flops > 1e12 else 8) if on_gpu else cpu_seconds(calls)
+    our_time, *times = (
+        gpu_seconds(calls, 2 if flops > 1e12 else 8) if on_gpu else cpu_seconds(calls)
+    )
     peer_time, peer = min(zip(times, peers, strict=True))
     rate, unit = (flops / 1e12, "TFLOP/s") if on_gpu else (flops / 1e9, "GFLOP/s")
     print(

@@ -1,11 +1,12 @@
-#include "tensor_maps.hpp"
+#include "ckt/host/tensor_maps.hpp"
 
 #include <algorithm>
 
-namespace ckt::gemm_detail {
+namespace ckt::tiled {
 namespace {
 
-void encode(Gpu& gpu, TensorMap& map, const Lines& lines, int box_lines, bool round_to_tf32) {
+TensorMap encode(Gpu& gpu, const Lines& lines, int box_lines, bool round_to_tf32) {
+  TensorMap map;
   const auto bytes = [&](int64_t stride) -> uint64_t { return stride * lines.element_bytes; };
   gpu.encode_tensor_map(
       &map, {.data = lines.data,
@@ -20,9 +21,8 @@ void encode(Gpu& gpu, TensorMap& map, const Lines& lines, int box_lines, bool ro
              .batch_sizes = {static_cast<uint64_t>(lines.batch[1]),
                              static_cast<uint64_t>(lines.batch[0])},
              .batch_stride_bytes = {bytes(lines.batch_strides[1]), bytes(lines.batch_strides[0])}});
+  return map;
 }
-
-}  // namespace
 
 map::TileStore tile_store_of(const Candidate& kernel, const GemmParams& problem) {
   const Epilogue& epilogue = problem.epilogue;
@@ -80,4 +80,4 @@ void shorten_epilogue(map::TmaGemmPlan& params) {
                           terms.count == 0 && problem.activation == Activation::none;
 }
 
-}  // namespace ckt::gemm_detail
+}  // namespace ckt::tiled

@@ -1,0 +1,24 @@
+// What Hopper's GEMM needs beyond the plan, whichever family launches it.
+#pragma once
+
+#include "ckt/host/copies.hpp"
+#include "ckt/host/tiling.hpp"
+#include "ckt/map/gemm_plan.hpp"
+
+namespace ckt::tiled {
+
+// How many of A's lines a stage holds, if all stages are to be alike and A has at most `m` rows.
+int lines_of_a_per_stage(const Tiling& kernel, int64_t m);
+
+// These take the lines that the kernel reads: the operand's, or those of its copy.
+TensorMap map_of_a(Gpu& gpu, const Tiling& kernel, const Lines& a, int lines_per_stage);
+TensorMap map_of_b(Gpu& gpu, const Tiling& kernel, const Lines& b);
+
+// Sets `problem.store`, and gives the result's map if that way needs one.
+TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, const Lines& out,
+                       bool has_offsets = false);
+
+// Sets `tensor_scales` and `stores_plainly`.
+void shorten_epilogue(map::TmaGemmPlan& params);
+
+}  // namespace ckt::tiled
