@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "ckt/host/scoped.hpp"
+#include "ckt/host/tensor_maps.hpp"
 #include "ckt/host/tile_plans.hpp"
 #include "cpu_planner.hpp"
-#include "tensor_maps.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
@@ -87,7 +87,7 @@ class Planner {
   }
 
   uint32_t a_bytes_per_stage(int64_t tallest) const {
-    return lines_of_a_per_stage(kernel_, tallest) * map::kTmaRowBytes;
+    return tiled::lines_of_a_per_stage(kernel_, tallest) * map::kTmaRowBytes;
   }
 
   void note(const Extent& extent) {
@@ -126,9 +126,12 @@ class Planner {
     if (device_.info().backend == Backend::simulator) note_epilogue(problem);
     map::ListedProblem placed{{}, map::Problem(problem)};
     if (kernel_.style == Style::tma) {
-      placed.maps = tensor_maps(static_cast<Gpu&>(device_), kernel_, problem, a, b,
-                                lines_of_a_per_stage(kernel_, tallest));
-      placed.problem.store = tile_store_of(kernel_, problem);
+      Gpu& gpu = static_cast<Gpu&>(device_);
+      placed.maps = {
+          tiled::map_of_a(gpu, kernel_, a, tiled::lines_of_a_per_stage(kernel_, tallest)),
+          tiled::map_of_b(gpu, kernel_, b),
+          tiled::choose_store(gpu, kernel_, placed.problem, lines_of_view(problem, out),
+                              problem.offsets)};
     }
     return placed;
   }
@@ -178,7 +181,7 @@ class Planner {
   void launch(const map::TmaGemmPlan& given) const {
     map::TmaGemmPlan params = given;
     const bool takes_maps = kernel_.style == Style::tma;
-    if (takes_maps) shorten_epilogue(params);
+    if (takes_maps) tiled::shorten_epilogue(params);
     device_.launch(*kernel_.kernel,
                    {.blocks = params.plan.workers * kernel_.cluster_m,
                     .params = takes_maps ? static_cast<const void*>(&params) : &params.plan,

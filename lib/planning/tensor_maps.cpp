@@ -24,14 +24,15 @@ TensorMap encode(Gpu& gpu, const Lines& lines, int box_lines, bool round_to_tf32
   return map;
 }
 
-map::TileStore tile_store_of(const Candidate& kernel, const GemmParams& problem) {
-  const Epilogue& epilogue = problem.epilogue;
-  const Lines out = lines_of_view(problem, epilogue.out);
+map::TileStore tile_store_of(const Tiling& kernel, const map::Problem& problem, const Lines& out,
+                             bool has_offsets) {
   bool suits_registers = out.element_bytes == 2 && out.step == 1;
-  for_each_view(epilogue, [&](const MatrixRef& view) {
-    if (&view == &epilogue.out || view.column_stride == 0) return;
-    suits_registers &= view.rows_are_aligned && problem.n % 2 == 0;
-  });
+  bool only_scales = problem.activation == Activation::none;
+  for (const Term& term : std::span(problem.terms.list, problem.terms.count)) {
+    const bool varies = term.matrix.column_stride != 0;
+    suits_registers &= !varies || (term.matrix.rows_are_aligned && problem.n % 2 == 0);
+    only_scales &= term.multiplies && !varies;
+  }
   if (!suits_registers) return map::TileStore::general;
   const auto is_describable = [](int64_t stride) {
     return stride >= 0 && stride < int64_t{1} << 39;
@@ -39,27 +40,33 @@ map::TileStore tile_store_of(const Candidate& kernel, const GemmParams& problem)
   const bool by_tma = out.are_aligned() && out.length % out.vector_length() == 0 &&
                       is_describable(out.pitch) && is_describable(out.batch_strides[0]) &&
                       is_describable(out.batch_strides[1]);
-  if (map::is_lean(kernel.tile_m) && (!by_tma || !only_scales(epilogue) || problem.offsets)) {
+  if (map::is_lean(kernel.tile_m) && (!by_tma || !only_scales || has_offsets)) {
     return map::TileStore::general;
   }
   return by_tma ? map::TileStore::tma : map::TileStore::rows;
 }
 
-int lines_of_a_per_stage(const Candidate& kernel, int64_t m) {
+}  // namespace
+
+int lines_of_a_per_stage(const Tiling& kernel, int64_t m) {
   if (kernel.order_a == 'r') return static_cast<int>(smaller<int64_t>(kernel.tile_m, m));
   return kernel.tile_m;
 }
 
-map::TensorMaps tensor_maps(Gpu& gpu, const Candidate& kernel, const GemmParams& problem,
-                            const Lines& a, const Lines& b, int lines_of_a) {
-  map::TensorMaps maps{};
-  encode(gpu, maps.a, a, kernel.order_a == 'r' ? lines_of_a : kernel.tile_k, kernel.tf32);
-  encode(gpu, maps.b, b, (kernel.order_b == 'c' ? kernel.tile_n : kernel.tile_k) / kernel.cluster_m,
-         kernel.tf32);
-  if (tile_store_of(kernel, problem) == map::TileStore::tma) {
-    encode(gpu, maps.out, lines_of_view(problem, problem.epilogue.out), map::kTmaStoreRows, false);
-  }
-  return maps;
+TensorMap map_of_a(Gpu& gpu, const Tiling& kernel, const Lines& a, int lines_per_stage) {
+  return encode(gpu, a, kernel.order_a == 'r' ? lines_per_stage : kernel.tile_k, kernel.tf32);
+}
+
+TensorMap map_of_b(Gpu& gpu, const Tiling& kernel, const Lines& b) {
+  const int lines = kernel.order_b == 'c' ? kernel.tile_n : kernel.tile_k;
+  return encode(gpu, b, lines / kernel.cluster_m, kernel.tf32);
+}
+
+TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, const Lines& out,
+                       bool has_offsets) {
+  problem.store = tile_store_of(kernel, problem, out, has_offsets);
+  if (problem.store != map::TileStore::tma) return {};
+  return encode(gpu, out, map::kTmaStoreRows, false);
 }
 
 void shorten_epilogue(map::TmaGemmPlan& params) {

@@ -28,6 +28,7 @@ from .measure import MEASURING_OPS, Measuring
 from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
 from .tma_attention import RoundDq, TmaAttention, TmaAttentionBackward
+from .tma_conv import TmaConv
 from .tma_gemm import TmaGemm
 from .wave_attention import WaveAttention
 from .wave_attention_backward import Dbias, WaveAttentionBackward
@@ -47,7 +48,7 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
 # Convolution's, likewise. A config reaches them with no `layout`: one that has that field sets it
 # to CONV_LAYOUTS[op] in its defaults and choices. Each lists its pipelines in its choices.
 CONV_KINDS: tuple[Kind, ...] = (
-    # Hopper's own.
+    TmaConv,
     # Every GPU's implicit GEMM.
     # Narrow layers.
     # The CPU's.

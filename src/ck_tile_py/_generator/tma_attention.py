@@ -1,4 +1,4 @@
-"""The rules of include/ckt/hopper/attention. Head sizes and the tile are chosen; the rest follows."""
+"""The rules of include/ckt/hopper/attention. Heads and the tile are chosen; the rest follows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

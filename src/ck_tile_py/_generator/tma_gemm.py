@@ -122,7 +122,11 @@ class TmaGemm(TiledGemm):
 
     @property
     def source(self) -> str:
+        return self._source("hopper/gemm.hpp", "hopper::Gemm")
+
+    def _source(self, header: str, template: str, **further: Value) -> str:
         constants: dict[str, Value] = {
+            **further,
             "tile_m": self.tile_m,
             "tile_n": self.tile_n,
             "part_n": self._part_n,
@@ -140,4 +144,4 @@ class TmaGemm(TiledGemm):
             if self.cluster_m > 1
             else f"CKT_DEFINE_KERNEL({arguments}, {self._lds_bytes}, 1)"
         )
-        return self.format_source("hopper/gemm.hpp", "hopper::Gemm", constants, definition)
+        return self.format_source(header, template, constants, definition)
