@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,14 @@ def storable(expected: NDArray[np.float64], dtype: str) -> NDArray[np.float64]:
 def error_ratios(result: Any, expected: NDArray[np.float64], slack: Any) -> NDArray[np.float64]:
     """Each element's error, as a share of what `slack` and one rounding allow."""
     dtype = dtype_name(result.dtype, "result")
-    got, expected = reference._float64(result), storable(expected, dtype)
+    return ratios_of(reference._float64(result), dtype, expected, slack)
+
+
+def ratios_of(
+    got: NDArray[np.float64], dtype: str, expected: NDArray[np.float64], slack: Any
+) -> NDArray[np.float64]:
+    """The same for values that were stored as `dtype`."""
+    expected = storable(expected, dtype)
     relative, absolute, overflow = rounding_of(dtype)
     with np.errstate(all="ignore"):
         ratios = np.abs(got - expected) / (slack + relative * (np.abs(expected) + slack) + absolute)
@@ -133,6 +140,15 @@ class Shares:
     of_hopper_allowance: float = 0
 
 
+def sum_shares(depth: int, allow_tf32: bool, is_activated: bool, roundings: float = 4) -> Shares:
+    """For an fp32 sum of `depth` products, whose epilogue rounds `roundings` times."""
+    # The roundings of a sum add up like a random walk.
+    of_terms = (roundings + 4 * math.sqrt(depth)) * _FP32_ROUNDOFF + (2.0**-10 if allow_tf32 else 0)
+    if not is_activated:
+        return Shares(of_terms)
+    return Shares(_STEEPEST_SLOPE * of_terms, _ACTIVATION_ROUNDOFFS * _FP32_ROUNDOFF)
+
+
 def gemm_shares(
     a: Any, result_dtype: str, epilogue: dict[str, Any], allow_tf32: bool, on_hopper: bool
 ) -> Shares:
@@ -145,16 +161,12 @@ def gemm_shares(
         return Shares(2 * roundings * 2.0**-53)
 
     dtype = dtype_name(a.dtype, "a")
-    # The roundings of a sum of K terms add up like a random walk. Integers' sums have none, unless
-    # block scales make them floats.
-    if dtype != "int8" or any(math.prod(getattr(scale, "shape", ())) > 1 for scale in scales):
-        roundings += 4 * math.sqrt(a.shape[-1])
-    of_terms = roundings * _FP32_ROUNDOFF + (2.0**-10 if allow_tf32 else 0)
+    # Integers' sums are not rounded, unless block scales make them floats.
+    is_rounded = dtype != "int8" or any(math.prod(getattr(s, "shape", ())) > 1 for s in scales)
+    is_activated = "activation" in epilogue
+    shares = sum_shares(a.shape[-1] if is_rounded else 0, allow_tf32, is_activated, roundings)
     is_narrow = on_hopper and dtype in _SMALLEST_NORMAL
-    if "activation" not in epilogue:
-        return Shares(of_terms, 0, is_narrow)
-    slope = _STEEPEST_SLOPE
-    return Shares(slope * of_terms, _ACTIVATION_ROUNDOFFS * _FP32_ROUNDOFF, slope * is_narrow)
+    return replace(shares, of_hopper_allowance=is_narrow * (_STEEPEST_SLOPE if is_activated else 1))
 
 
 def gemm_expectation(

@@ -1,7 +1,6 @@
 """Plain float64 NumPy versions of the operations, to check results against. No call runs these."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from numpy.typing import NDArray
 
 from ._activation import Clamp
 from ._gemm import PreshuffledWeight
+from ._reference.activations import activation_of
 from ._reference.arrays import float64
 from ._reference.attention import attention, attention_backward, attention_kvcache
+from ._reference.conv import conv, conv_backward_data, conv_backward_weight
 from ._reference.dropout import dropout_mask
 
 __all__ = [
@@ -18,6 +19,9 @@ __all__ = [
     "attention",
     "attention_backward",
     "attention_kvcache",
+    "conv",
+    "conv_backward_data",
+    "conv_backward_weight",
     "dropout_mask",
     "gemm",
     "grouped_gemm",
@@ -26,21 +30,6 @@ __all__ = [
 _Float64 = NDArray[np.float64]
 # The depth, and the width of b, that one block scale covers.
 _BLOCK = 128
-
-
-def _sigmoid(x: _Float64) -> _Float64:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-_ACTIVATIONS: dict[str, Callable[[_Float64], Any]] = {
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "silu": lambda x: x * _sigmoid(x),
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-}
 
 
 def _refuse_weight(b: Any) -> None:
@@ -103,9 +92,7 @@ def gemm(
     scale_b: Any = None,
 ) -> _Float64:
     """What `ck.gemm` computes, before any rounding."""
-    if not (activation is None or isinstance(activation, Clamp) or activation in _ACTIVATIONS):
-        names = ", ".join(_ACTIVATIONS)
-        raise ValueError(f"activation is {activation!r}, but must be {names}, a Clamp or None")
+    activate = activation_of(activation)
     if d_op not in ("add", "multiply"):
         raise ValueError(f"d_op is {d_op!r}, but must be 'add' or 'multiply'")
     with np.errstate(all="ignore"):
@@ -118,11 +105,7 @@ def gemm(
             result = result + (1.0 if beta is None else float(beta)) * _float64(c)
         for tensor in map(_float64, _tensors(d)):
             result = result + tensor if d_op == "add" else result * tensor
-        if isinstance(activation, Clamp):
-            result = np.clip(result, activation.low, activation.high)
-        elif activation is not None:
-            result = _ACTIVATIONS[activation](result)
-    return np.asarray(result)
+        return np.asarray(activate(result))
 
 
 _Group = tuple[Any, Any, dict[str, Any]]
