@@ -11,6 +11,13 @@ using Kind = Schedule::Kind;
 // No memory holds such a tensor, and it would be cut into thousands of launches.
 constexpr double kMaxPixelsOfCall = 0x1p42;
 
+// Of one group.
+double bytes_spanned(const Tensor& tensor) {
+  double last = (tensor.entries - 1.0) * tensor.entry_stride + tensor.channels;
+  for (int a = 0; a < kConvAxes; ++a) last += (tensor.lengths[a] - 1.0) * tensor.axis_strides[a];
+  return last * size_of(tensor.dtype);
+}
+
 map::ConvGeometry geometry_of(const Candidate& kernel, const ConvParams& part) {
   const bool gathers_y = part.direction == Direction::backward_data;
   map::ConvGeometry geometry{};
@@ -19,6 +26,9 @@ map::ConvGeometry geometry_of(const Candidate& kernel, const ConvParams& part) {
   geometry.source_channels = gathers_y ? part.filters : part.channels;
   geometry.tap_pitch = FastDivisor::of(tap_pitch_of(kernel, part));
   geometry.phases = 1;
+  const Tensor other = part.direction == Direction::backward_weight ? y_of(part) : w_of(part);
+  geometry.may_be_far =
+      larger(bytes_spanned(gathers_y ? y_of(part) : x_of(part)), bytes_spanned(other)) >= 0x1p30;
   for (int a = 0; a < kConvAxes; ++a) {
     geometry.axes[a] = map::AxisTaps::of(part.axes[a], part.direction);
     geometry.source_lengths[a] = gathers_y ? part.axes[a].output : part.axes[a].input;

@@ -133,6 +133,14 @@ CKT_DEVICE int unrecognised(int value) {
   return value;
 }
 
+// Keeps a value that all lanes share in a scalar register. The compiler would load or compute it
+// again in a loop's branch, and wait for that.
+CKT_DEVICE uint32_t keep_scalar(uint32_t value) {
+  value = __builtin_amdgcn_readfirstlane(value);
+  asm("" : "+s"(value));
+  return value;
+}
+
 // `constant` is in the kernel's argument, or came from as_constant.
 template <class T>
 CKT_DEVICE const T& afresh(const T& constant) {

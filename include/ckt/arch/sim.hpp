@@ -83,6 +83,7 @@ template <class T>
 CKT_DEVICE void compute_now(T&) {}
 CKT_DEVICE int fresh_thread_index() { return thread_index(); }
 CKT_DEVICE int unrecognised(int value) { return value; }
+CKT_DEVICE uint32_t keep_scalar(uint32_t value) { return value; }
 template <class T>
 CKT_DEVICE const T& afresh(const T& constant) {
   return constant;

@@ -58,6 +58,7 @@ template <class T>
 CKT_DEVICE const T& afresh(const T& constant) {
   return constant;
 }
+CKT_DEVICE uint32_t keep_scalar(uint32_t value) { return value; }
 
 struct Lds {
   char* base;

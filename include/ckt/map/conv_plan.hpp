@@ -41,6 +41,8 @@ struct ConvGeometry {
   // vectors for a wave kernel and to whole lines for Hopper's. The excess counts as zeros.
   FastDivisor tap_pitch;
   uint32_t phases;  // Of all axes together.
+  // Zero promises that each input's groups span under 2^30 bytes, and saves wave kernels a test.
+  uint32_t may_be_far;
 
   CKT_INLINE constexpr Pixel pixel(uint32_t index) const {
     Pixel pixel{};

@@ -36,7 +36,7 @@ CKT_DEVICE WorkItem whole_tile(const GemmPlan& plan, uint32_t index) {
 }
 
 // kTileM and kTileN are the plan's.
-template <int kTileM, int kTileN>
+template <int kTileM, int kTileN, bool kMayHaveGroups = true>
 class WorkCursor {
  public:
   CKT_DEVICE WorkCursor(const GemmPlan& plan, uint32_t worker) : plan_(plan), unit_(worker) {}
@@ -58,6 +58,7 @@ class WorkCursor {
   template <bool kMovesOn>
   CKT_DEVICE bool find(WorkItem& item) {
     const GemmPlan& plan = arch::afresh(plan_);
+    if constexpr (!kMayHaveGroups) return find_in_partition<kMovesOn>(plan, item);
     return CKT_RARELY(plan.groups.count) ? find_in_groups<kMovesOn>(plan, item)
                                          : find_in_partition<kMovesOn>(plan, item);
   }

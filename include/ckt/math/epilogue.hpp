@@ -109,14 +109,19 @@ CKT_DEVICE void leave_partial(const map::GemmPlan& plan, Sum* place, const Array
 }
 
 // Finishes and stores the sums of N consecutive columns, from a multiple of N; a partial item's go
-// to its slot as they are. What lies outside the result is dropped.
-template <class Sum, int N>
-CKT_DEVICE void finish_run(const map::GemmPlan& plan, const map::WorkItem& item, int64_t row,
-                           int64_t column, const Array<Sum, N>& sums) {
+// to its slot as they are. What lies outside the result is dropped. A plan whose rows are not the
+// result's has `result_row`, which is negative for those to drop.
+template <class Sum, int N, class Plan>
+CKT_DEVICE void finish_run(const Plan& plan, const map::WorkItem& item, int64_t row, int64_t column,
+                           const Array<Sum, N>& sums) {
   const map::Problem& problem = *item.problem;
   if (row >= item.row_end || column >= problem.n) return;
   if (item.is_partial()) {
     return leave_partial(plan, place_in_slot<Sum>(plan, item, item.slot, row, column), sums);
+  }
+  if constexpr (requires { &Plan::result_row; }) {
+    row = plan.result_row(item.batch, row);
+    if (row < 0) return;
   }
   const RunPlace<N> place{item.batch, row, column,
                           static_cast<int>(smaller<int64_t>(problem.n - column, N))};
@@ -142,10 +147,10 @@ CKT_DEVICE Array<Sum, N> load_sums(arch::Lds lds, uint32_t base, int row, int co
 
 // One wave finishes a kRows x kColumns patch of sums in LDS, with neighbouring lanes on
 // neighbouring columns, so that global accesses are wide and contiguous.
-template <class Sum, int kRows, int kColumns, class Rows>
-CKT_DEVICE void finish_patch(const map::GemmPlan& plan, const map::WorkItem& item,
-                             int64_t first_row, int64_t first_column, arch::Lds lds, uint32_t base,
-                             int lane, int skipped_columns = 0) {
+template <class Sum, int kRows, int kColumns, class Rows, class Plan>
+CKT_DEVICE void finish_patch(const Plan& plan, const map::WorkItem& item, int64_t first_row,
+                             int64_t first_column, arch::Lds lds, uint32_t base, int lane,
+                             int skipped_columns = 0) {
   constexpr int kRun = smaller(8, kRows * kColumns / arch::kWaveSize);
   constexpr int kRunsPerRow = kColumns / kRun;
   const int column = lane % kRunsPerRow * kRun;

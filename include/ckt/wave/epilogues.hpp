@@ -8,8 +8,8 @@
 namespace ckt::wave {
 
 // cshuffle: through LDS, a patch at a time, so that stores are wide and contiguous.
-template <class Config>
-CKT_DEVICE void store_shuffled(const WaveTile<Config>& tile, const map::GemmPlan& plan,
+template <class Config, class Plan>
+CKT_DEVICE void store_shuffled(const WaveTile<Config>& tile, const Plan& plan,
                                const map::WorkItem& item, int64_t first_row, int64_t first_column,
                                arch::Lds lds) {
   using S = Shape<Config>;
@@ -65,8 +65,8 @@ CKT_DEVICE void store_shuffled(const WaveTile<Config>& tile, const map::GemmPlan
 }
 
 // default: each lane stores its own short runs from registers, with no LDS and no barrier.
-template <class Config>
-CKT_DEVICE void store_direct(const WaveTile<Config>& tile, const map::GemmPlan& plan,
+template <class Config, class Plan>
+CKT_DEVICE void store_direct(const WaveTile<Config>& tile, const Plan& plan,
                              const map::WorkItem& item, int64_t first_row, int64_t first_column) {
   using S = Shape<Config>;
   using Unit = typename S::Unit;
@@ -92,6 +92,21 @@ CKT_DEVICE void store_direct(const WaveTile<Config>& tile, const map::GemmPlan& 
         fragment / S::kFragmentsN * S::kFragment + Unit::a_row(tile.lane.index, Unit::held_row(e));
     const int column = fragment % S::kFragmentsN * S::kFragment + Unit::column(tile.lane.index, e);
     math::finish_run(plan, item, first_row + row, first_column + column, values);
+  }
+}
+
+template <class Config, class Plan>
+CKT_DEVICE void finish_item(WaveTile<Config>& tile, const Plan& plan, const map::WorkItem& item,
+                            arch::Lds lds) {
+  using S = Shape<Config>;
+  tile.lane = Lane::afresh<S::kThreads>();
+  const int64_t row = item.row + S::first_row(tile.lane.wave);
+  const int64_t column = item.column + S::first_column(tile.lane.wave);
+  if constexpr (Config::epilogue == EpilogueKind::cshuffle) {
+    store_shuffled(tile, plan, item, row, column, lds);
+    arch::block_barrier();  // The next item refills LDS.
+  } else {
+    store_direct(tile, plan, item, row, column);
   }
 }
 

@@ -22,7 +22,7 @@ struct Gemm {
       WaveTile<Config> tile;
       multiply(tile, item, lds);
       if (!cursor.next(item)) __builtin_unreachable();
-      finish(tile, arch::afresh(plan), item, lds);
+      finish_item(tile, arch::afresh(plan), item, lds);
     }
   }
 
@@ -34,19 +34,6 @@ struct Gemm {
     const Steps steps = Steps::of<Config::tile_k>(item.k_end - item.k_begin);
     LoaderSet<Config> loaders(item, steps, tile);
     run_pipeline(tile, loaders, steps.count, lds);
-  }
-
-  CKT_DEVICE static void finish(WaveTile<Config>& tile, const Params& plan,
-                                const map::WorkItem& item, arch::Lds lds) {
-    tile.lane = Lane::afresh<S::kThreads>();
-    const int64_t row = item.row + S::first_row(tile.lane.wave);
-    const int64_t column = item.column + S::first_column(tile.lane.wave);
-    if constexpr (Config::epilogue == EpilogueKind::cshuffle) {
-      store_shuffled(tile, plan, item, row, column, lds);
-      arch::block_barrier();  // The next item refills LDS.
-    } else {
-      store_direct(tile, plan, item, row, column);
-    }
   }
 };
 

@@ -6,11 +6,43 @@
 
 namespace ckt::wave {
 
+template <class T>
+CKT_DEVICE const T* origin_of(const MatrixRef& matrix, const map::WorkItem& item, int64_t offset) {
+  return static_cast<const T*>(matrix.data) + map::offset_of(matrix, item.batch) + offset;
+}
+
+template <class Config, class T = typename Config::Element>
+CKT_DEVICE OperandWindow<T> window_of_a(const map::WorkItem& item) {
+  const MatrixRef& a = item.problem->a;
+  const int64_t depth_stride = Config::contiguous_a == Contiguous::depth ? 1 : a.column_stride;
+  return {.origin = origin_of<T>(a, item, item.row * a.row_stride + item.k_begin * depth_stride),
+          .row_stride = a.row_stride,
+          .depth_stride = depth_stride,
+          .rows = static_cast<int>(smaller<int64_t>(item.row_end - item.row, Config::tile_m)),
+          .is_shuffled = false};
+}
+
+// Loaders move bits, and B's elements are as wide as A's. A tile starts a group of shuffled lines,
+// and a step starts a vector.
+template <class Config, class T = typename Config::Element>
+CKT_DEVICE OperandWindow<T> window_of_b(const map::WorkItem& item) {
+  const map::Problem& problem = *item.problem;
+  const MatrixRef& b = problem.b;
+  constexpr bool kByColumns = Config::contiguous_b == Contiguous::depth;
+  const bool is_shuffled =
+      !Shape<Config>::kStagesB || (kByColumns && problem.packing_b == Packing::shuffled);
+  const int64_t depth_stride = is_shuffled ? map::kShuffledLines : kByColumns ? 1 : b.row_stride;
+  return {
+      .origin = origin_of<T>(b, item, item.column * b.column_stride + item.k_begin * depth_stride),
+      .row_stride = b.column_stride,
+      .depth_stride = depth_stride,
+      .rows = static_cast<int>(smaller<int64_t>(problem.n - item.column, Config::tile_n)),
+      .is_shuffled = is_shuffled};
+}
+
 template <class Config>
 class LoaderSet {
   using S = Shape<Config>;
-  // Loaders move bits, and B's elements are as wide as A's.
-  using T = typename Config::Element;
   using LoaderA = Loader<S, Config::tile_m, Config::contiguous_a>;
   using LoaderB =
       Conditional<S::kStagesB, Loader<S, Config::tile_n, Config::contiguous_b>, RegisterLoader<S>>;
@@ -27,8 +59,8 @@ class LoaderSet {
   static constexpr int kStores = LoaderA::kStores + LoaderB::kStores;
 
   CKT_DEVICE LoaderSet(const map::WorkItem& item, Steps steps, WaveTile<Config>& tile)
-      : a_(window_of_a(item), steps, tile.lane),
-        b_(window_of_b(item), steps, tile.lane),
+      : a_(window_of_a<Config>(item), steps, tile.lane),
+        b_(window_of_b<Config>(item), steps, tile.lane),
         scales_(item, steps, tile) {}
 
   template <bool kFirst = false>
@@ -68,35 +100,6 @@ class LoaderSet {
   }
 
  private:
-  CKT_DEVICE static const T* origin(const MatrixRef& matrix, const map::WorkItem& item,
-                                    int64_t offset) {
-    return static_cast<const T*>(matrix.data) + map::offset_of(matrix, item.batch) + offset;
-  }
-
-  CKT_DEVICE static OperandWindow<T> window_of_a(const map::WorkItem& item) {
-    const MatrixRef& a = item.problem->a;
-    const int64_t depth_stride = Config::contiguous_a == Contiguous::depth ? 1 : a.column_stride;
-    return {.origin = origin(a, item, item.row * a.row_stride + item.k_begin * depth_stride),
-            .row_stride = a.row_stride,
-            .depth_stride = depth_stride,
-            .rows = static_cast<int>(smaller<int64_t>(item.row_end - item.row, Config::tile_m)),
-            .is_shuffled = false};
-  }
-
-  // A tile starts a group of shuffled lines, and a step starts a vector.
-  CKT_DEVICE static OperandWindow<T> window_of_b(const map::WorkItem& item) {
-    const map::Problem& problem = *item.problem;
-    const MatrixRef& b = problem.b;
-    constexpr bool kByColumns = Config::contiguous_b == Contiguous::depth;
-    const bool is_shuffled = !S::kStagesB || (kByColumns && problem.packing_b == Packing::shuffled);
-    const int64_t depth_stride = is_shuffled ? map::kShuffledLines : kByColumns ? 1 : b.row_stride;
-    return {.origin = origin(b, item, item.column * b.column_stride + item.k_begin * depth_stride),
-            .row_stride = b.column_stride,
-            .depth_stride = depth_stride,
-            .rows = static_cast<int>(smaller<int64_t>(problem.n - item.column, Config::tile_n)),
-            .is_shuffled = is_shuffled};
-  }
-
   LoaderA a_;
   LoaderB b_;
   Scales scales_;

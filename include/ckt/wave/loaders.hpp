@@ -2,151 +2,35 @@
 // loads into registers, and `commit` stores them.
 #pragma once
 
+#include "ckt/wave/fills.hpp"
 #include "ckt/wave/sources.hpp"
 
 namespace ckt::wave {
 
-// Deals kItems pieces of a tile to the block's threads, in passes. Whole waves may sit out the
-// last.
-template <int kItems, int kThreads>
-struct Deal {
-  static_assert(kItems % arch::kWaveSize == 0);
-  static constexpr int kPasses = ceil_div(kItems, kThreads);
-
-  CKT_DEVICE static uint32_t item(const Lane& lane, int pass) {
-    return pass * kThreads + lane.thread;
-  }
-  CKT_DEVICE static bool takes_part(const Lane& lane, int pass) {
-    return (pass + 1) * kThreads <= kItems ||
-           pass * kThreads + lane.wave * arch::kWaveSize < kItems;
-  }
-};
-
-// Lanes fill LDS in its own order, and the swizzle goes on the global address. The stores cannot
-// conflict, and loads that go straight to LDS have no other order.
-template <class Shape, int kRows>
-struct LinearFill : Deal<kRows * Shape::kRowBytes / kVectorBytes, Shape::kThreads> {
-  static constexpr int kVectorsPerRow = Shape::kRowBytes / kVectorBytes;
-
-  CKT_DEVICE static uint32_t row(uint32_t item) { return item / kVectorsPerRow; }
-  CKT_DEVICE static uint32_t depth(uint32_t item) {
-    return Shape::Rows::permute(row(item), item % kVectorsPerRow * kVectorBytes) /
-           sizeof(typename Shape::Element);
-  }
-
-  CKT_DEVICE static void store(const Lane& lane, int pass, arch::Words<16> vector, arch::Lds lds,
-                               uint32_t base) {
-    if (LinearFill::takes_part(lane, pass)) {
-      arch::lds_store<16>(lds, base + LinearFill::item(lane, pass) * kVectorBytes, vector);
-    }
-  }
-};
-
-// Transposes vectors of T in registers: word `i` of the line that has element `r` of each.
-template <class T, class Words>
-CKT_DEVICE uint32_t word_of_column(const Words* patch, int r, int i) {
-  if constexpr (sizeof(T) == 4) {
-    return patch[i][r];
-  } else if constexpr (sizeof(T) == 2) {
-    return arch::pair_halves(patch[2 * i][r / 2], patch[2 * i + 1][r / 2], r % 2);
-  } else {
-    // Two lines share each pair, so a word takes two instructions.
-    const auto pair = [&](int k) {
-      return arch::interleave_bytes(patch[k][r / 4], patch[k + 1][r / 4], r / 2 % 2);
-    };
-    return arch::pair_halves(pair(4 * i), pair(4 * i + 2), r % 2);
-  }
-}
-
+// In vectors, along the depth or along the rows.
 template <class Shape, int kRows, Contiguous kContiguous>
-class Loader;
-
-template <class Shape, int kRows>
-class Loader<Shape, kRows, Contiguous::depth> {
+class Loader {
   using T = typename Shape::Element;
-  using Fill = LinearFill<Shape, kRows>;
-  using Source = VectorSource<T, Shape::kDepth, Fill::kPasses>;
+  using Fill = FillOf<Shape, kRows, kContiguous>;
+  using Source = VectorSource<T, Shape::kDepth, Fill::kLoads>;
 
  public:
   using Staged = typename Source::Staged;
-  static constexpr int kLoads = Fill::kPasses;
-  static constexpr int kStores = Fill::kPasses;
-
-  CKT_DEVICE Loader(const OperandWindow<T>& window, Steps steps, const Lane& lane)
-      : source_(window, steps), lane_(lane) {
-    CKT_UNROLL
-    for (int pass = 0; pass < kLoads; ++pass) {
-      const uint32_t row = Fill::row(Fill::item(lane, pass));
-      const uint32_t depth = Fill::depth(Fill::item(lane, pass));
-      source_.place(pass, static_cast<int>(row) < window.rows, window.vector_at(row, depth), depth);
-    }
-  }
-
-  template <bool kFirst>
-  CKT_DEVICE void fetch(Staged& staged) {
-    source_.template fetch<kFirst>(staged);
-  }
-
-  CKT_DEVICE void commit(const Staged& staged, arch::Lds lds, uint32_t base) const {
-    CKT_UNROLL
-    for (int pass = 0; pass < kStores; ++pass) {
-      Fill::store(lane_, pass, staged.vectors[pass], lds, base);
-    }
-  }
-
-  template <bool kFirst>
-  CKT_DEVICE void fetch_to_lds(arch::Lds lds, uint32_t base) {
-    static_assert(kLoads * Shape::kThreads == kRows * Fill::kVectorsPerRow);
-    source_.template for_each_load<kFirst>([&](int pass, auto buffer, uint32_t offset) {
-      const uint32_t first_item = pass * Shape::kThreads + lane_.wave * arch::kWaveSize;
-      arch::buffer_load_to_lds(buffer, offset, lds, base + first_item * kVectorBytes);
-    });
-  }
-
- private:
-  Source source_;
-  Lane lane_;
-};
-
-// A lane loads one vector of rows at each of a few depths, and transposes that patch in registers.
-template <class Shape, int kRows>
-class Loader<Shape, kRows, Contiguous::rows> {
-  using T = typename Shape::Element;
-  static constexpr int kPatchRows = kVectorBytes / sizeof(T);
-  static constexpr int kVectors = kRows / kPatchRows * Shape::kDepth;
-  // As deep as keeps all threads busy, and no less than one word.
-  static constexpr int kPatchDepth = [] {
-    int depth = kPatchRows;
-    while (depth * sizeof(T) > 4 && kVectors % (depth * Shape::kThreads) != 0) depth /= 2;
-    return depth;
-  }();
-  static constexpr int kStoreBytes = kPatchDepth * sizeof(T);
-  using Patches = Deal<kVectors / kPatchDepth, Shape::kThreads>;
-
-  // Four lanes side by side read 64 contiguous bytes; more would crowd the same LDS banks.
-  static constexpr int kAbreast = smaller(kRows / kPatchRows & -(kRows / kPatchRows), 4);
-  static constexpr int kPatchesDeep = Shape::kDepth / kPatchDepth;
-  CKT_DEVICE static uint32_t row(uint32_t item) {
-    return (item / (kAbreast * kPatchesDeep) * kAbreast + item % kAbreast) * kPatchRows;
-  }
-  CKT_DEVICE static uint32_t depth(uint32_t item) {
-    return item / kAbreast % kPatchesDeep * kPatchDepth;
-  }
-
- public:
-  static constexpr int kLoads = Patches::kPasses * kPatchDepth;
-  static constexpr int kStores = Patches::kPasses * kPatchRows;
-  using Source = VectorSource<T, Shape::kDepth, kLoads>;
-  using Staged = typename Source::Staged;
+  static constexpr int kLoads = Fill::kLoads;
+  static constexpr int kStores = Fill::kStores;
 
   CKT_DEVICE Loader(const OperandWindow<T>& window, Steps steps, const Lane& lane)
       : source_(window, steps), lane_(lane) {
     CKT_UNROLL
     for (int load = 0; load < kLoads; ++load) {
-      const uint32_t item = Patches::item(lane, load / kPatchDepth);
-      const uint32_t k = depth(item) + load % kPatchDepth;
-      source_.place(load, static_cast<int>(row(item)) < window.rows,
-                    k * static_cast<uint32_t>(window.depth_stride) + row(item), k);
+      const uint32_t item = Fill::item(lane, load / Fill::kDepths);
+      const uint32_t row = Fill::row(item);
+      const uint32_t depth = Fill::depth(item) + load % Fill::kDepths;
+      source_.place(load, static_cast<int>(row) < window.rows,
+                    kContiguous == Contiguous::depth
+                        ? window.vector_at(row, depth)
+                        : depth * static_cast<uint32_t>(window.depth_stride) + row,
+                    depth);
     }
   }
 
@@ -156,27 +40,17 @@ class Loader<Shape, kRows, Contiguous::rows> {
   }
 
   CKT_DEVICE void commit(const Staged& staged, arch::Lds lds, uint32_t base) const {
-    CKT_UNROLL
-    for (int pass = 0; pass < Patches::kPasses; ++pass) {
-      if (!Patches::takes_part(lane_, pass)) break;
-      const uint32_t item = Patches::item(lane_, pass);
-      CKT_UNROLL
-      for (int r = 0; r < kPatchRows; ++r) {
-        arch::lds_store<kStoreBytes>(
-            lds, base + Shape::Rows::offset(row(item) + r, depth(item) * sizeof(T)),
-            row_of_patch(&staged.vectors[pass * kPatchDepth], r));
-      }
-    }
+    store_step<Fill>(lane_, staged.vectors, lds, base);
+  }
+
+  template <bool kFirst>
+  CKT_DEVICE void fetch_to_lds(arch::Lds lds, uint32_t base) {
+    source_.template for_each_load<kFirst>([&](int pass, auto buffer, uint32_t offset) {
+      Fill::load_to_lds(lane_, pass, buffer, offset, lds, base);
+    });
   }
 
  private:
-  CKT_DEVICE static arch::Words<kStoreBytes> row_of_patch(const arch::Words<16>* patch, int r) {
-    arch::Words<kStoreBytes> words;
-    CKT_UNROLL
-    for (int i = 0; i < kStoreBytes / 4; ++i) words[i] = word_of_column<T>(patch, r, i);
-    return words;
-  }
-
   Source source_;
   Lane lane_;
 };
@@ -229,7 +103,8 @@ class Loader<Shape, kRows, Contiguous::neither> {
   CKT_DEVICE void commit(const Staged& staged, arch::Lds lds, uint32_t base) const {
     CKT_UNROLL
     for (int pass = 0; pass < kStores; ++pass) {
-      Fill::store(lane_, pass, bit_cast<arch::Words<16>>(staged.runs[pass]), lds, base);
+      const auto vector = bit_cast<arch::Words<16>>(staged.runs[pass]);
+      Fill::store(lane_, pass, &vector, lds, base);
     }
   }
 

@@ -9,6 +9,9 @@
 
 namespace ckt::wave {
 
+// The size of every buffer that has anything in it, and so an offset at which a load gives zeros.
+inline constexpr uint32_t kOutside = 1u << 31;
+
 // The rows of an operand that one block reads. For B, a "row" is a column of the result.
 template <class T>
 struct OperandWindow {
@@ -95,7 +98,6 @@ class VectorSource {
   }
 
  private:
-  static constexpr uint32_t kOutside = 1u << 31;
   StepCursor<T, kDepth> cursor_;
   int ragged_depth_;
   uint32_t offsets_[kLoads];

@@ -32,6 +32,7 @@ from .tma_conv import TmaConv
 from .tma_gemm import TmaGemm
 from .wave_attention import WaveAttention
 from .wave_attention_backward import Dbias, WaveAttentionBackward
+from .wave_conv import WaveConv
 from .wave_gemm import WaveGemm
 
 Kind = type[Recipe]
@@ -50,6 +51,7 @@ ATTENTION_KINDS: tuple[Kind, ...] = (
 CONV_KINDS: tuple[Kind, ...] = (
     TmaConv,
     # Every GPU's implicit GEMM.
+    WaveConv,
     # Narrow layers.
     # The CPU's.
 )

@@ -337,10 +337,10 @@ class WaveGemm(TiledGemm):
         }
 
     @property
-    def source(self) -> str:
+    def _constants(self) -> dict[str, Value]:
         sizes = ("tile_m", "tile_n", "tile_k", "wave_m", "wave_n", "warp_tile_m", "warp_tile_k")
         epilogue = "direct" if self.epilogue == "default" else self.epilogue
-        constants: dict[str, Value] = {
+        return {
             **{name: getattr(self, name) for name in sizes},
             "contiguous_a": f"ckt::wave::Contiguous::{self._contiguous[0]}",
             "contiguous_b": f"ckt::wave::Contiguous::{self._contiguous[1]}",
@@ -353,8 +353,14 @@ class WaveGemm(TiledGemm):
             "threads": self._threads,
             "lds_bytes": self._lds_bytes,
         }
-        definition = (
+
+    @property
+    def _definition(self) -> str:
+        return (
             f"CKT_DEFINE_KERNEL({self.name}, Kernel, "
             f"{self._threads}, {self._lds_bytes}, {self._blocks_per_cu})"
         )
-        return self.format_source("wave/gemm.hpp", "wave::Gemm", constants, definition)
+
+    @property
+    def source(self) -> str:
+        return self.format_source("wave/gemm.hpp", "wave::Gemm", self._constants, self._definition)
