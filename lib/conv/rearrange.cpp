@@ -1,4 +1,5 @@
 // The launches and the cost of a tensor's copy.
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 
@@ -77,8 +78,8 @@ void add_grids(Launches& launches, const Kernel& kernel, const Tensor& from, con
   const auto rows = static_cast<int64_t>(to.pixels());
   const int64_t runs_per_group = ceil_div(to.channels, to.vector_length());
   const int64_t columns = runs_per_group * to.groups;
-  const int64_t wanted =
-      larger<int64_t>(kUsualTileWidth, RearrangeParams::kRuns / std::bit_ceil<uint64_t>(rows));
+  const int64_t wanted = std::clamp<int64_t>(RearrangeParams::kRuns / std::bit_ceil<uint64_t>(rows),
+                                             kUsualTileWidth, kernel.threads);
   const int64_t width = std::bit_ceil<uint64_t>(smaller(wanted, columns));
   const int64_t abreast = ceil_div(columns, width),
                 down = ceil_div(rows, RearrangeParams::kRuns / width);

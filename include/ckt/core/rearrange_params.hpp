@@ -9,8 +9,8 @@ namespace ckt {
 // The tensor is a matrix. Its rows are the pixels of all entries, and its columns are runs of
 // kVectorBytes of a group's channels. A block moves a tile of kRuns runs.
 struct RearrangeParams {
-  static constexpr int kLog2Runs = 10;
-  static constexpr int kRuns = 1 << kLog2Runs;
+  static constexpr int kRuns = 1024;
+  static constexpr int kLog2Threads = 8;
   static constexpr int kMaxRank = kConvAxes + 1;
 
   struct Side {
@@ -30,7 +30,7 @@ struct RearrangeParams {
   uint32_t rows = 0;
   uint32_t columns = 0;
   int32_t rank = 0;
-  int32_t log2_tile_width = 0;
+  int32_t log2_tile_width = 0;  // At most kLog2Threads.
   FastDivisor row_sizes[kMaxRank - 1];
   FastDivisor runs_per_group;
   FastDivisor tiles_abreast;
