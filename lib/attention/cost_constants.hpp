@@ -84,6 +84,6 @@ inline constexpr double kElementLoadCost = 8;
 
 // The keys and values that one section of a grid may keep in L2: of one AMD die, and of NVIDIA's.
 inline constexpr double kDieSectionBytes = 4 << 20;
-inline constexpr double kCudaSectionBytes = 24 << 20;
+inline constexpr double kCudaSectionBytes = 10 << 20;
 
 }  // namespace ckt::attention_detail

@@ -13,10 +13,15 @@ namespace {
 // A section has whole bundles of lines, and no more than L2 holds.
 struct Sections {
   int64_t lines_per_bundle;
-  int64_t most_bundles;
+  int64_t fitting_bundles;
+  // Even beyond what L2 holds, so that the last section's short tiles can make up for its long
+  // ones.
+  int64_t least_items;
 
   // They are about equal: a short last one would start its longest tiles as the others end.
-  uint32_t lines_of_each(int64_t lines) const {
+  uint32_t lines_of_each(int64_t lines, int64_t items_per_line) const {
+    const int64_t most_bundles =
+        larger(fitting_bundles, ceil_div(least_items, lines_per_bundle * items_per_line));
     const int64_t bundles = ceil_div(lines, lines_per_bundle);
     const int64_t each = ceil_div(bundles, ceil_div(bundles, most_bundles));
     return static_cast<uint32_t>(smaller(each * lines_per_bundle, lines));
@@ -39,7 +44,7 @@ struct Tiling {
     if (items_per_sequence() && sequences) {
       const auto lines = static_cast<uint32_t>(sequences * lines_per_sequence);
       grid = map::TileGrid::of(lines, lines_per_sequence, static_cast<uint32_t>(tiles), positions,
-                               splits, sections.lines_of_each(lines));
+                               splits, sections.lines_of_each(lines, tiles * splits));
     }
     grid.first_sequence = first_sequence;
     grid.backwards = backwards;
@@ -137,8 +142,12 @@ class Planner {
   // dies in turn, so with a multiple of their number each line stays on one.
   Sections sections(double bytes, int sharers) const {
     const double room = machine_.backend == Backend::cuda ? kCudaSectionBytes : kDieSectionBytes;
-    return {round_up<int64_t>(sharers, machine_.dies),
-            static_cast<int64_t>(larger(room / larger(bytes, 1.0), 1.0))};
+    const int64_t bundle = round_up<int64_t>(sharers, machine_.dies);
+    // Where tiles take equally long, nothing is gained by starting some ahead of their line's
+    // others.
+    if (!request_.is_masked()) return {bundle, 1, 0};
+    return {bundle, static_cast<int64_t>(larger(room / larger(bytes, 1.0), 1.0)),
+            2 * machine_.compute_units};
   }
 
   double bytes_of(int32_t positions) const {

@@ -1,5 +1,6 @@
 // What a convolution costs beyond the GEMM that it runs as, whose own constants are in
-// planning/tile_costs.cpp. All of these are assumptions.
+// planning/tile_costs.cpp. Those of `tma` were checked against an H100's times, and the others are
+// assumptions.
 #pragma once
 
 namespace ckt::conv_detail {

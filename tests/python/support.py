@@ -37,6 +37,9 @@ GFX = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
 _MAP_NORESERVE = 0x4000
 
 needs_gpu = pytest.mark.skipif(len(ck.devices()) < 2, reason="needs a GPU")
+needs_hopper = pytest.mark.skipif(
+    all(device.arch != "sm_90a" for device in ck.devices()), reason="needs a Hopper GPU"
+)
 GPU = pytest.param("gpu", marks=needs_gpu)
 DEVICES = ["cpu", "sim:gfx942", GPU]
 EVERY_DEVICE = ["cpu", *(f"sim:{target}" for target in GFX), GPU]

@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 from attention_support import backward_case, check_backward, check_forward, check_kvcache
+from support import needs_hopper
 
 import ck_tile_py as ck
-
-needs_hopper = pytest.mark.skipif(
-    not any(device.arch == "sm_90a" for device in ck.devices()), reason="needs a Hopper GPU"
-)
 
 
 def built_in(op):

@@ -32,8 +32,9 @@ struct Gemm {
 
   // Warpgroups start with even shares of the registers, too few for a wide tile's sums.
   static constexpr bool kMovesRegisters = kConsumerWarps > 4;
-  static constexpr int kProducerRegisters = kConsumerWarps == 8 ? 40 : 32;
-  static constexpr int kConsumerRegisters = kConsumerWarps == 8 ? 232 : 160;
+  static constexpr int kConsumerRegisters =
+      kConsumerWarps == 8 ? 232 : (Config::tile_n > 128 ? 160 : 152);
+  static constexpr int kProducerRegisters = kConsumerWarps == 8 ? 40 : 512 - 3 * kConsumerRegisters;
 
   CKT_DEVICE static void run(const Params& params, arch::Lds lds) {
     const int warp = arch::wave_index();
