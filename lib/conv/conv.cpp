@@ -61,6 +61,7 @@ void require_valid(const ConvParams& p) {
 
 const Selector& selector_of(const Request& request, const Target& target, int compute_units) {
   require_valid(request.problem);
+  require("schedule.splits", request.options.schedule.splits, 1, INT32_MAX);
   const Policy* policy = request.options.policy;
   return Selector::of(policy ? *policy : Policy::standard(), target, compute_units);
 }
