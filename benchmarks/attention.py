@@ -26,7 +26,7 @@ _PAGE_SIZE = 16
 
 
 def other_rows(decodes: bool, seed: int) -> list[list[int]]:
-    """As many random shapes of the same kinds as the workloads have, twice over."""
+    """Random shapes of the workloads' kinds."""
     draw, rows = random.Random(seed), []
     for _ in range(4 if decodes else 12):
         dim = draw.choice([64, 128, 128, 128, 256])
@@ -49,8 +49,9 @@ def pytorch_call(backend: Any, tensors: list[Any], causal: bool, dout: Any) -> C
 
     def forward() -> torch.Tensor:
         with sdpa_kernel(backend) if backend else contextlib.nullcontext():
+            q, k, v = tensors
             return torch.nn.functional.scaled_dot_product_attention(
-                *tensors, is_causal=causal, enable_gqa=tensors[0].shape[1] != tensors[1].shape[1]
+                q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
             )
 
     if dout is None:
@@ -81,7 +82,7 @@ def cache_call(q: Any, k: Any, v: Any, paged: bool) -> "partial[Any]":
     def pool_of(dense: torch.Tensor) -> torch.Tensor:
         whole = torch.nn.functional.pad(dense, (0, 0, 0, pages * _PAGE_SIZE - length))
         pool = dense.new_empty(batch * pages, heads, _PAGE_SIZE, dense.shape[-1])
-        pool[table] = whole.unflatten(2, (pages, _PAGE_SIZE)).transpose(1, 2)
+        pool[table] = whole.view(batch, heads, pages, _PAGE_SIZE, -1).transpose(1, 2)
         return pool
 
     return partial(
@@ -131,7 +132,8 @@ def flops_of(row: list[int], kind: str) -> float:
 
 def measure(row: list[int], kind: str, dtype: str, on_gpu: bool) -> float:
     ours, peers = calls_of(row, kind, dtype, "cuda" if on_gpu else "cpu")
-    calls, flops = [ours, *peers.values()], flops_of(row, kind)
+    calls: list[Call] = [ours, *peers.values()]
+    flops = flops_of(row, kind)
     our_time, *times = (
         gpu_seconds(calls, 2 if flops > 1e12 else 8) if on_gpu else cpu_seconds(calls)
     )
