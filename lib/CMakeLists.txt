@@ -46,7 +46,7 @@ endif()
 file(GLOB planning_sources CONFIGURE_DEPENDS planning/*.cpp)
 add_library(ckt_planning STATIC ${planning_sources})
 target_link_libraries(ckt_planning PUBLIC ckt_copies)
-set_target_properties(ckt_planning PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(ckt_planning PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON)
 
 foreach(planner ckt_gemm ckt_conv ckt_attention)
   if(TARGET ${planner})

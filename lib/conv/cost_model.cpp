@@ -64,11 +64,12 @@ Evaluation evaluate_implicit(const Machine& machine, const Candidate& kernel,
                              const ConvParams& problem, const Schedule& wanted) {
   if (const char* reason = size_refusal(kernel, problem)) return refused(reason);
   const Placement placement(kernel, problem);
+  const ConvParams placed = placement.placed();
   const bool is_summed =
-      problem.direction == ConvDirection::backward_weight && needs_cutting(problem, kMaxPixels);
+      problem.direction == ConvDirection::backward_weight && needs_cutting(placed, kMaxPixels);
   Evaluation all{{0, wanted}};
   // The first part's schedule serves the others too, which are about as large.
-  for_each_part(placement.apply(problem), kMaxPixels, [&](const ConvParams& part) {
+  for_each_part(placed, kMaxPixels, [&](const ConvParams& part) {
     if (all.refusal) return;
     const Evaluation one =
         evaluate_part(machine, kernel, collapsed(part), all.estimate.schedule, is_summed);

@@ -47,6 +47,17 @@ Placed place_filter(const Tensor& given, int32_t tap_pitch) {
   return {given, dense_like(given, tap_pitch)};
 }
 
+// Along an axis with one tap and no padding, a stride only picks positions.
+ConvParams without_skipped_inputs(ConvParams problem) {
+  for (int a = 0; a < kConvAxes; ++a) {
+    ConvAxis& axis = problem.axes[a];
+    if (axis.filter > 1 || axis.pad || (axis.output - 1) * axis.stride >= axis.input) continue;
+    if (axis.output > 1) problem.x.axis_strides[a] *= axis.stride;
+    axis = {.input = axis.output, .output = axis.output};
+  }
+  return problem;
+}
+
 }  // namespace
 
 int32_t tap_pitch_of(const Candidate& kernel, const ConvParams& problem) {
@@ -56,17 +67,22 @@ int32_t tap_pitch_of(const Candidate& kernel, const ConvParams& problem) {
       bytes / size_of(problem.dtype));
 }
 
-Placement::Placement(const Candidate& kernel, const ConvParams& problem) {
+Placement::Placement(const Candidate& kernel, const ConvParams& problem) : problem_(problem) {
   const Tensor x = x_of(problem), w = w_of(problem), y = y_of(problem);
   const bool is_forward = problem.direction == Direction::forward;
   const bool writes_w = problem.direction == Direction::backward_weight;
   inputs[0] = place_input(kernel, is_forward || writes_w ? x : w);
+  if (inputs[0].copy && (is_forward || writes_w)) {
+    problem_ = without_skipped_inputs(problem);
+    inputs[0] = place_input(kernel, x_of(problem_));
+  }
   inputs[1] = place_input(kernel, is_forward ? w : y, writes_w);
   result =
       writes_w ? place_filter(w, tap_pitch_of(kernel, problem)) : place_image(is_forward ? y : x);
 }
 
-ConvParams Placement::apply(ConvParams problem) const {
+ConvParams Placement::placed() const {
+  ConvParams problem = problem_;
   const Direction direction = problem.direction;
   const Placed* input = inputs;
   problem.x = (direction == Direction::backward_data ? result : *input++).used();

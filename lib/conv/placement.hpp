@@ -16,15 +16,20 @@ struct Placed {
   const Tensor& used() const { return copy ? *copy : given; }
 };
 
-struct Placement {
+class Placement {
+ public:
   // The problem has products.
   Placement(const Candidate& kernel, const ConvParams& problem);
 
   // The problem with the tensors that the kernel uses.
-  ConvParams apply(ConvParams problem) const;
+  ConvParams placed() const;
 
   Placed inputs[2];  // In the order x, w, y.
   Placed result;
+
+ private:
+  // The given one, but that a copy of x leaves out the positions that a 1x1 filter steps over.
+  ConvParams problem_;
 };
 
 }  // namespace ckt::conv_detail

@@ -55,7 +55,7 @@ class Planner {
     }
     Placed& result = placement.result;
     if (result.copy) result.copy = allocated(launches_, *result.copy);
-    const ConvParams placed = placement.apply(problem);
+    const ConvParams placed = placement.placed();
     if (needs_cutting(placed, most_pixels)) {
       add_parts(placed, most_pixels);
     } else {

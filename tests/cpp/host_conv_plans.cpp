@@ -156,6 +156,12 @@ TEST(workspace_is_one_copy_of_each_tensor_whatever_the_filter) {
   }
 }
 
+TEST(a_copy_leaves_out_what_a_strided_1x1_filter_skips) {
+  const PlanReader& reader = record(dense(layer(kForward, 4, 16, 32, axis_of(14, 1, 2)), true));
+  CHECK(reader.bytes == 2 * 4 * 7 * 7 * (16 + 32));
+  CHECK(reader.plans.at(0).geometry.source_lengths[2] == 4 * 7 * 7);
+}
+
 TEST(backward_weight_splits_its_sum_within_two_slots_a_worker) {
   const ConvParams p = layer(kByWeight, 256, 64, 64, axis_of(56, 3, 1, 1));
   for (const Schedule schedule : {Schedule{}, Schedule{.kind = Kind::split_k, .splits = 4000}}) {
