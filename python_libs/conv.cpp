@@ -6,6 +6,7 @@
 #include "call.hpp"
 #include "ckt/host/errors.hpp"
 #include "conv/geometry.hpp"
+#include "conv/result_order.hpp"
 #include "family.hpp"
 #include "operation.hpp"
 #include "selection.hpp"
@@ -97,23 +98,6 @@ class Convolution {
                                      ",), a value for each filter"));
   }
 
-  // The first input's memory order; or, if its sizes leave the channels' place open, the second's.
-  StridedArray order_of_result() const {
-    const int channels = layout_.channel_dimension(first_.rank);
-    StridedArray order = first_;
-    int moving_axes = 0;
-    for (int axis = 0; axis < params_.rank; ++axis) {
-      moving_axes += order.sizes[layout_.dimension_of(axis)] > 1;
-    }
-    if (moving_axes == 0) return second_;
-    // A lone channel's stride is how PyTorch remembers channels_last.
-    if (order.sizes[channels] == 1 && order.strides[channels] == 1) {
-      for (int d = 0; d < order.rank; ++d) order.strides[d] *= d == channels ? 1 : 2;
-      order.sizes[channels] = 2;
-    }
-    return order;
-  }
-
   nb::object run(const char* op, const ConvShape& shape) {
     ConvOptions options{.allow_tf32 = read_flag("allow_tf32", given_.allow_tf32),
                         .schedule = read_schedule(given_.schedule)};
@@ -123,7 +107,7 @@ class Convolution {
     Array* const all[] = {&first_, &second_, &bias_};
     const std::span inputs(all, bias_.source ? 3 : 2);
     if (given_.out.is_none()) {
-      const StridedArray order = order_of_result();
+      const StridedArray order = order_of_result(layout_, first_, second_);
       result_.name = "out";
       call_.allocate(result_, shape.span(), params_.dtype, &order);
     } else {

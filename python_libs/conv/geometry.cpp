@@ -18,6 +18,11 @@ void require_conv_rank(const char* name, int64_t rank) {
                                    "two, and one for each spatial axis"));
 }
 
+std::string describe_both(const ConvShape& x, const ConvShape& w) {
+  return join(x.name, " is ", describe_shape(x.span()), " and ", w.name, " is ",
+              describe_shape(w.span()));
+}
+
 int64_t read_at_least(const char* argument, nb::handle value, int least) {
   const int64_t number = read_integer(argument, value);
   if (number >= least && number <= kMaxConvLength) return number;
@@ -34,8 +39,13 @@ nb::handle entry_for(const char* argument, nb::handle value, int axis, int axes)
                                    " spatial axes"));
 }
 
-int64_t read_step(const char* argument, nb::handle value, int axis, int axes) {
-  return read_at_least(argument, nb::borrow(entry_for(argument, value, axis, axes)), 1);
+int64_t read_step(const char* argument, nb::handle value, int axis, int axes, const ConvShape& x,
+                  const ConvShape& w) {
+  const int64_t step = read_integer(argument, nb::borrow(entry_for(argument, value, axis, axes)));
+  if (step >= 1 && step <= kMaxConvLength) return step;
+  throw std::invalid_argument(join(argument, " is ", nb::repr(value).c_str(),
+                                   ", but must be from 1 to ", kMaxConvLength, " along each axis; ",
+                                   describe_both(x, w)));
 }
 
 // `reach` is the filter's length with its dilation.
@@ -65,13 +75,10 @@ Pads read_pads(nb::handle value, int axis, int axes, int64_t length, int64_t rea
 
 ConvAxis read_axis(const GeometryArguments& given, int axis, int axes, int64_t length, int64_t taps,
                    const ConvShape& x, const ConvShape& w) {
-  const auto shapes = [&] {
-    return join(x.name, " is ", describe_shape(x.span()), " and ", w.name, " is ",
-                describe_shape(w.span()), ", so along spatial axis ", axis);
-  };
+  const auto shapes = [&] { return join(describe_both(x, w), ", so along spatial axis ", axis); };
   if (taps == 0) throw std::invalid_argument(shapes() + " the filter has no taps, but needs one");
-  const int64_t stride = read_step("stride", given.stride, axis, axes);
-  const int64_t dilation = read_step("dilation", given.dilation, axis, axes);
+  const int64_t stride = read_step("stride", given.stride, axis, axes, x, w);
+  const int64_t dilation = read_step("dilation", given.dilation, axis, axes, x, w);
   const int64_t reach = (smaller<int64_t>(taps, INT32_MAX) - 1) * dilation + 1;
   const Pads pads =
       read_pads(given.padding, axis, axes, smaller<int64_t>(length, INT32_MAX), reach, stride);
@@ -99,8 +106,7 @@ void read_channels(nb::handle groups_given, const ConvLayout& layout, const Conv
   const int dimension = layout.channel_dimension(x.rank);
   const int64_t channels = x.sizes[dimension], filters = w.sizes[0];
   const auto shapes = [&] {
-    return join("in layout ", layout.name(), ", ", x.name, " is ", describe_shape(x.span()),
-                " and ", w.name, " is ", describe_shape(w.span()), ": ");
+    return join("in layout ", layout.name(), ", ", describe_both(x, w), ": ");
   };
   for (const auto& [count, what] : {std::pair{channels, " channels"}, {filters, " filters"}}) {
     if (count % groups) {
@@ -176,9 +182,8 @@ ConvLayout::ConvLayout(nb::handle layout, const Array& one, const Array& other) 
 ConvShape read_geometry(const GeometryArguments& given, const ConvLayout& layout,
                         const ConvShape& x, const ConvShape& w, ConvParams& params) {
   if (x.rank != w.rank) {
-    throw std::invalid_argument(join(x.name, " is ", describe_shape(x.span()), " and ", w.name,
-                                     " is ", describe_shape(w.span()),
-                                     ", but they must have the same number of dimensions"));
+    throw std::invalid_argument(
+        join(describe_both(x, w), ", but they must have the same number of dimensions"));
   }
   read_channels(given.groups, layout, x, w, params);
   params.rank = x.rank - 2;
