@@ -1,5 +1,8 @@
 """Hypothesis strategies for the options of `conv_case`."""
 
+import zlib
+
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from support import ACTIVATIONS, DTYPES, placements
 
@@ -70,3 +73,15 @@ def conv_options(draw, direction, dtypes=DTYPES):
         options["activation"] = draw(st.none() | st.sampled_from(ACTIVATIONS))
         options["place"] = {**options["place"], "bias": draw(st.just({}) | placements(1))}
     return options
+
+
+def check_examples(check, strategy, count, *names):
+    """Calls `check(options)`. Each set of names gets examples of its own."""
+
+    @seed(zlib.crc32(repr(names).encode()))
+    @settings(max_examples=count)
+    @given(options=strategy)
+    def test(options):
+        check(options)
+
+    test()

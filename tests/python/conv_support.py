@@ -39,6 +39,20 @@ BACK_ENDS = [*DEVICES, GPU_WAVE]
 EVERY_BACK_END = [*EVERY_DEVICE, GPU_WAVE]
 
 
+# Layers that take different kernels, as options of `conv_case`.
+LAYERS = {
+    "dense": {"c": 64, "k": 64},
+    "groups": {"c": 48, "k": 80, "groups": 2},
+    "narrow": {"c": 64, "k": 64, "groups": 8},
+    "depthwise": {"c": 32, "k": 32, "groups": 32},
+    "stem": {"c": 3, "k": 32},
+}
+
+
+def by_kind(device, *, cpu, sim, gpu):
+    return {"cpu": cpu, "sim": sim, "gpu": gpu}[device[:3]]
+
+
 def kind_of(kernel):
     """Any that is neither "tma" nor "direct" counts as "wave"."""
     pipeline = kernel.config.pipeline or ""
