@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from . import _kernel, _runtime
 from ._errors import ConfigError
-from ._filters import checked_filter
+from ._filters import checked_filter, matches
 from ._generator.config import (
-    NEUTRAL_VALUES,
     OPS,
     KernelConfig,
-    given_fields,
 )
 from ._generator.targets import canonical_arch
 from ._kernel import Kernel
@@ -76,12 +74,7 @@ class Registry:
         A list stands for any of its values.
         """
         allowed = checked_filter(wanted)
-
-        def matches(config: KernelConfig) -> bool:
-            fields = {**NEUTRAL_VALUES, "dtype_b": config.dtype, **given_fields(config)}
-            return all(fields.get(name) in values for name, values in allowed.items())
-
-        kept = (entry for entry in self._listing() if matches(entry[0].config))
+        kept = (entry for entry in self._listing() if matches(entry[0].config, allowed))
         return type(self)(self.name)._insert(kept)
 
     def build(self) -> "Registry":

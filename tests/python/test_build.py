@@ -85,16 +85,11 @@ def test_pip_asks_for_ziglang_only_when_it_is_needed(environment, outcome):
 
 
 def test_the_operations_asked_for_are_checked():
-    everything, warnings = check_ops("")
-    assert {"gemm", "attention", "elementwise", "measure"} <= {*everything} and not warnings
-    assert check_ops("gemm;conv, attention") == (
-        everything,
-        ["CK_TILE_OPS: this release has no conv kernels"],
-    )
-    for asked, left_out in (("GEMM", "attention"), ("attention", "gemm")):
-        assert check_ops(asked) == ([each for each in everything if each != left_out], [])
-    with pytest.raises(ck.ConfigError, match="nothing to build"):
-        check_ops("conv")
+    everything, optional = check_ops(""), {"gemm", "conv", "attention"}
+    assert {*optional, "elementwise", "measure"} <= {*everything}
+    assert check_ops("gemm;conv, attention") == everything
+    for asked in optional:
+        assert {*check_ops(asked.upper())} == {*everything} - optional | {asked}
     with pytest.raises(ck.ConfigError, match="the nearest is gemm"):
         check_ops("gem")
 
@@ -254,7 +249,9 @@ def test_a_user_s_sets_are_pruned_built_in_and_followed(checkout, tmp_path, monk
 
 
 @needs_build_tools
-@pytest.mark.parametrize(("ops", "left_out"), [("gemm", "attention"), ("attention", "gemm")])
+@pytest.mark.parametrize(
+    ("ops", "left_out"), [("gemm", "attention"), ("attention", "conv"), ("conv", "gemm")]
+)
 def test_a_family_that_is_left_out_has_no_library_and_no_kernels(
     checkout, monkeypatch, ops, left_out
 ):
@@ -265,10 +262,12 @@ def test_a_family_that_is_left_out_has_no_library_and_no_kernels(
         assert part.format(ops) in rules and part.format(left_out) not in rules
 
 
-@pytest.mark.parametrize(("kept", "left_out"), [("gemm", "attention"), ("attention", "gemm")])
+@pytest.mark.parametrize(
+    ("kept", "left_out"), [("gemm", "attention"), ("attention", "conv"), ("conv", "gemm")]
+)
 def test_a_package_without_a_family_says_how_to_build_it(tmp_path, tuning_folder, kept, left_out):
-    ck.tune(["4x4x8", "1x1x4x4x8"], "cpu")
-    stored = (tuning_folder / "cpu.json").read_text().splitlines()[1:3]
+    ck.tune(["4x4x8", "1x1x4x4x8", "conv 1x9x9x4 4x3x3x4 stride=2 padding=1x0:2"], "cpu")
+    stored = (tuning_folder / "cpu.json").read_text().splitlines()[1:4]
     (package := tmp_path / "ck_tile_py").mkdir()
     for entry in Path(ck.__file__).parent.iterdir():
         if not re.fullmatch(rf"_{left_out}\..*so", entry.name):
@@ -277,6 +276,7 @@ def test_a_package_without_a_family_says_how_to_build_it(tmp_path, tuning_folder
         f"""q = np.ones((1, 1, 4, 8), "f")
 calls = {{"gemm": lambda: ck.gemm(q, q.swapaxes(2, 3)), "attention": lambda: ck.attention(q, q, q)}}
 problems = {{"gemm": ck.GemmProblem(1, 1, 1), "attention": ck.AttentionProblem(1, 1, 1, 1, 1)}}
+calls["conv"], problems["conv"] = lambda: ck.conv(q, q), ck.ConvProblem((1, 4, 8), (8, 1, 8))
 calls["{kept}"]()
 ck.tune(problems["{kept}"], "cpu")
 print(sorted({{kernel.op.split("_")[0] for kernel in ck.registry()}}))
@@ -287,8 +287,8 @@ for call in (calls["{left_out}"], lambda: ck.select(problems["{left_out}"])):
         print(error)""",
         PYTHONPATH=tmp_path,
     ).splitlines()
-    assert printed[0] == str(["add", kept])
+    assert printed[0] == str(sorted({"add", "gemm", "conv", "attention"} - {left_out}))
     assert printed[1] == printed[2] and f"built without {left_out}" in printed[1]
-    assert "CK_TILE_OPS=gemm,attention pip install" in printed[1]
+    assert "CK_TILE_OPS=gemm,conv,attention pip install" in printed[1]
     # The other family's results are kept, for the installations that have it.
     assert all(line in (tuning_folder / "cpu.json").read_text() for line in stored)

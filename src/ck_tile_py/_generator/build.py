@@ -25,9 +25,7 @@ def _plan(options: argparse.Namespace) -> None:
     from .recipe import GpuRecipe
     from .tables import kernel_table, target_table
 
-    families, warnings = check_ops(options.ops)
-    for warning in warnings:
-        print(warning, file=sys.stderr)
+    families = check_ops(options.ops)
     users_files = find_sets(options.kernel_sets, options.source_dir)
     folder: Path = options.output
     folder.mkdir(parents=True, exist_ok=True)

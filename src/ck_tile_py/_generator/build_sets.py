@@ -14,30 +14,21 @@ from .kernel_sets import read_set
 from .recipe import Recipe
 from .targets import CPU
 
-_NAMES = ("gemm", "conv", "attention")
 # Any other family is small, or serves these, and is always built.
 _OPTIONAL_FAMILIES = ("gemm", "conv", "attention")
 
 
-def check_ops(text: str) -> tuple[list[str], list[str]]:
-    """The families that a CK_TILE_OPS value builds, and the warnings."""
+def check_ops(text: str) -> list[str]:
+    """The families that a CK_TILE_OPS value builds."""
     names = [word for word in re.split(r"[;,\s]+", text.lower()) if word] or _OPTIONAL_FAMILIES
     for name in names:
-        if name not in _NAMES:
+        if name not in _OPTIONAL_FAMILIES:
             raise ConfigError(
                 f"CK_TILE_OPS: unknown operation {shown(name)}; the nearest is "
-                f"{nearest(name, _NAMES)}. It takes {', '.join(_NAMES)}."
+                f"{nearest(name, _OPTIONAL_FAMILIES)}. It takes {', '.join(_OPTIONAL_FAMILIES)}."
             )
-    absent = " or ".join(dict.fromkeys(name for name in names if name not in _OPTIONAL_FAMILIES))
-    message = f"CK_TILE_OPS: this release has no {absent} kernels"
-    if not set(names) & set(_OPTIONAL_FAMILIES):
-        raise ConfigError(
-            f"{message}, so there would be nothing to build. "
-            f"Add {' or '.join(_OPTIONAL_FAMILIES)}, or unset it."
-        )
     families = dict.fromkeys(FAMILY_OF_OP.values())
-    built = [family for family in families if family in names or family not in _OPTIONAL_FAMILIES]
-    return built, [message] if absent else []
+    return [family for family in families if family in names or family not in _OPTIONAL_FAMILIES]
 
 
 def find_sets(text: str, source_dir: Path) -> list[Path]:

@@ -125,20 +125,27 @@ def _from_name(node: Node) -> Fields:
         if suffix in name:
             raise lacking(node, what)
 
-    def find(words: str) -> list[Node]:
-        found = re.findall(rf"(?<![a-z0-9])({words})(?![a-z0-9])", name)
-        return [Node(word, node.source, node.path) for word in found]
-
     fields: Fields = {}
     dtypes = "|".join(sorted([*LIBRARY_NAMES, "pk_fp4", "pk_int4", "fp64"], key=len, reverse=True))
-    for word in find(dtypes)[:1]:
+    for word in _find(node, dtypes)[:1]:
         fields["dtype"] = read_dtype(word)
-    for word in find("[rc]{3,4}")[:1]:
+    for word in _find(node, "[rc]{3,4}")[:1]:
         fields["layout"] = ck_words.read_layout(word)
+    return fields | algorithm_in_name(node)
+
+
+def _find(name: Node, words: str) -> list[Node]:
+    found = re.findall(rf"(?<![a-z0-9])({words})(?![a-z0-9])", name.spelling())
+    return [Node(word, name.source, name.path) for word in found]
+
+
+def algorithm_in_name(node: Node) -> Fields:
+    """The traits, and the tile, the waves and the warp tile."""
+    fields: Fields = {}
     for trait in ck_words.TRAITS:
         meant = [word for word, ours in ck_words.trait_words(trait).items() if ours]
-        for word in find("|".join(meant))[-1:]:
+        for word in _find(node, "|".join(meant))[-1:]:
             fields |= ck_words.read_trait(trait, word)
-    for key, word in zip(SHAPES, find(r"\d+x\d+x\d+"), strict=False):
+    for key, word in zip(SHAPES, _find(node, r"\d+x\d+x\d+"), strict=False):
         fields |= read_shape(key, word)
     return fields

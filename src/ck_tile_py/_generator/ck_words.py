@@ -33,8 +33,6 @@ _ELEMENTWISE_OPS = (
     *("Clamp", "Sigmoid", "Tanh", "Swish", "HardSwish"),
 )
 _VARIANTS = ("standard", "preshuffle", "multi_d", "grouped", "batched", "stream_k", "streamk")
-_CONV_VARIANTS = ("forward", "fwd", "bwd_data", "bwdd", "bwd_weight", "bwdw")
-_CONV_KEYS = {"ndim", "ndim_spatial", "vector_config", "occupancy_config", "vector_sizes"}
 
 
 def _count(node: Node) -> int:
@@ -89,23 +87,6 @@ def check_settings(members: Mapping[str, Node], notes: list[str]) -> None:
 def _differs(node: Node, usual: int) -> bool:
     read = Node.boolean if isinstance(usual, bool) else _count
     return any(read(option) != usual for option in read_options(node))
-
-
-def refuse_convolution(node: Node) -> None:
-    """Recognises a convolution file, or one kernel of it."""
-    parts = [node, *(node.peek(key) for key in ("signature", "algorithm", "trait_config"))]
-    keys = set().union(*(part.keys for part in parts))
-    name = _word_at(node, "name")
-    variants = {_word_at(part, "variant").removeprefix("2d_") for part in parts}
-    is_conv = keys & _CONV_KEYS or variants & set(_CONV_VARIANTS)
-    is_conv = is_conv or node.peek("datatype").keys & {"input", "weight"}
-    if is_conv or re.match("(grouped_)?conv_", name) or "hw" in _word_at(node, "layout"):
-        raise lacking(node, "convolution, and this is CK's convolution form")
-
-
-def _word_at(node: Node, key: str) -> str:
-    value = node.peek(key).value
-    return value[:200].strip().lower() if isinstance(value, str) else ""
 
 
 def trait_words(field: str) -> dict[str, str]:

@@ -2,7 +2,22 @@
 
 import re
 
-from .config import CONV_LAYOUTS
+from .config import CONV_LAYOUTS, CONV_OPS
+
+# Our words and CK's for each op.
+DIRECTIONS = {
+    word: op
+    for op, words in zip(
+        CONV_OPS,
+        (
+            ("forward", "fwd"),
+            ("backward_data", "bwd_data", "bwdd"),
+            ("backward_weight", "bwd_weight", "bwdw"),
+        ),
+        strict=True,
+    )
+    for word in (op, *words)
+}
 
 # Ours, and CK's for the input ("nhwgc"), the weight ("gkyxc") and the result, alone or joined.
 _PLACES = "(?:d?h)?w"

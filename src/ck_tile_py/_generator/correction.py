@@ -49,6 +49,10 @@ def resolve(config: KernelConfig) -> tuple[KernelConfig, list[Correction]]:
     reasons = {problem.fields[0]: problem.text for problem in type_problems(stated)}
     mended = {name: _respelt(name, value) for name, value in stated.items()}
     given, problems = settled(mended)
+    if problems and problems[0].rule == "unsupported layout":  # A convolution's follows from op.
+        reasons["layout"] = problems[0].text
+        del mended["layout"]
+        given, problems = settled(mended)
     if not problems and not examine(mended)[0]:
         problems = examine(mended)[1]
         if given["op"] in ATTENTION_OPS:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from . import ck_exports, ck_fmha
+from . import ck_conv, ck_exports, ck_fmha
 from .config import ANY, ANY_INT, ATTENTION_OPS, FIELDS, SHAPES
 from .cpu import BF16_ISAS, ISAS, CpuGemm
 from .json_text import Node
@@ -100,7 +100,7 @@ def check_entries(entries: Node, usual_targets: Sequence[str]) -> None:
 
     def read(item: tuple[int, int]) -> tuple[Sweep, int]:
         entry = entries.item(item[0])
-        if entry.keys & ck_exports.MARKS or ck_fmha.is_fmha(entry):
+        if entry.keys & ck_exports.MARKS or ck_fmha.is_fmha(entry) or ck_conv.is_conv(entry):
             return Sweep([]), 1
         return read_entry(entry, usual_targets, SAMPLE), item[1]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .ck_exports import ORDERS, OUR_ALGORITHM, OUR_SIGNATURE, SHAPE_KEYS
-from .config import ATTENTION_OPS, BYTE_FLOATS, SHAPES, KernelConfig, given_fields
+from .config import ATTENTION_OPS, BYTE_FLOATS, CONV_OPS, SHAPES, KernelConfig, given_fields
 from .errors import ConfigError
 from .instance import recipe_of
 from .json_text import MAX_BYTES
@@ -14,7 +14,7 @@ from .kernel_sets import FORMAT_VERSION
 
 _CK_EXPORT_VERSION = "1.0.0"
 # A file has the oldest version that can hold it, so that older releases read what they can.
-_VERSION_WITHOUT_ATTENTION = 2
+_VERSION_OF_GEMM = 2
 
 
 def export_json(name: str, timestamp: str, kernels: Sequence[tuple[KernelConfig, int]]) -> str:
@@ -25,9 +25,9 @@ def export_json(name: str, timestamp: str, kernels: Sequence[tuple[KernelConfig,
         parts = (entry.get(section, entry) for entry in entries)
         return dict(sorted(Counter("_".join(part[key] for key in keys) for part in parts).items()))
 
-    has_attention = any(config.op in ATTENTION_OPS for config, _ in kernels)
+    is_newer = any(config.op in (*ATTENTION_OPS, *CONV_OPS) for config, _ in kernels)
     document = {
-        "format_version": FORMAT_VERSION if has_attention else _VERSION_WITHOUT_ATTENTION,
+        "format_version": FORMAT_VERSION if is_newer else _VERSION_OF_GEMM,
         "metadata": {
             "timestamp": timestamp,
             "registry_name": name,

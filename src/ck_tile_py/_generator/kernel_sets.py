@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import ck_exports, ck_fmha, ck_sweeps, ck_words
+from . import ck_conv, ck_exports, ck_fmha, ck_sweeps, ck_words
 from .config import KernelConfig, given_fields
 from .correction import resolve
 from .entries import ENTRY_KEYS, check_entries, read_entry
@@ -12,7 +12,8 @@ from .json_text import Node, uncollected
 from .recipe import Recipe
 from .sweep import Fields, Pruned, Sweep, check_size, valid_recipes
 
-# Version 1 has sets only; 2 adds exports, wildcards, ranges and priorities; 3 adds attention.
+# Version 1 has sets only; 2 adds exports, wildcards, ranges and priorities; 3 adds attention
+# and convolution.
 FORMAT_VERSION = 3
 
 _LIST_KEYS = (
@@ -126,17 +127,17 @@ def _read_sweeps(
         raise root.wrong("an object, or a list of configs")
     elif ck_fmha.is_fmha(root):
         return ck_fmha.read_fmha(root, ck_targets, found.notes)
+    elif ck_conv.is_conv(root):
+        found.name = _name_of_sweep(root)
+        return [ck_conv.read_conv(root, gemm_targets, found.notes)]
     elif root.keys & _MARKS_OF_AN_ENTRY and not root.keys & {*_LIST_KEYS, *_MARKS_OF_A_SWEEP}:
-        ck_words.refuse_convolution(root)
         return [read_entry(root, targets)]
     else:
         _check_version(root)
         if "kernels" not in root.keys:
-            ck_words.refuse_convolution(root)
             if not root.members((*ck_sweeps.KEYS, *_LIST_KEYS)).keys() - set(_LIST_KEYS):
                 raise root.error("it names no kernels")
-            name = root.peek("kernel_set_name")
-            found.name = None if name.value is None else name.text()
+            found.name = _name_of_sweep(root)
             return ck_sweeps.read_ck_sweep(root, gemm_targets, found.notes)
         entries = _read_header(root, found)
 
@@ -147,12 +148,18 @@ def _read_sweeps(
     for entry in entries.items():
         if ck_fmha.is_fmha(entry):
             sweeps += ck_fmha.read_fmha(entry, ck_targets, found.notes)
+        elif ck_conv.is_conv(entry):
+            sweeps.append(ck_conv.read_conv(entry, gemm_targets, found.notes))
         elif is_summary or entry.keys & ck_exports.MARKS:
-            ck_words.refuse_convolution(entry)
             sweeps.append(ck_exports.read_exported(entry, gemm_targets, found.notes))
         else:
             sweeps.append(read_entry(entry, targets))
     return sweeps
+
+
+def _name_of_sweep(root: Node) -> str | None:
+    name = root.peek("kernel_set_name")
+    return None if name.value is None else name.text()
 
 
 def _check_version(root: Node) -> None:

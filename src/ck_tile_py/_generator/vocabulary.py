@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .config import ANY, DTYPE_SPELLINGS, LAYOUTS, OPS, SHAPES, Value, dtype_spelt, field_type
 from .conv import is_tensor_layout
-from .errors import ConfigError, shown
+from .errors import ConfigError
 from .instance import FAMILY_OF_OP
 from .json_text import Node
 from .kinds import MAX_SIZE, choices_of, identity_choices, kinds_of
