@@ -200,6 +200,7 @@ NB_MODULE(_conv, module) {
                                         keywords(), kBackwardDataDoc);
   Operation::define<backward_weight_call>(module, "conv_backward_weight", {"x", "dy", "w_shape"},
                                           keywords(), kBackwardWeightDoc);
+  define_conv_selection(module);
 }
 
 }  // namespace ckt::python

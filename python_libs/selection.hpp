@@ -38,6 +38,7 @@ inline nanobind::tuple as_tuple(const Explanation& explanation) {
 
 void define_selection(nanobind::module_& module);
 void define_gemm_selection(nanobind::module_& module);
+void define_conv_selection(nanobind::module_& module);
 void define_attention_selection(nanobind::module_& module);
 
 }  // namespace ckt::python

@@ -24,7 +24,10 @@ void add_axes(KeyText& key, std::span<const ConvAxis> axes) {
     for (const ConvAxis& axis : axes) key.add(&axis == axes.data() ? name : "x", axis.*field);
   };
   add_list(" stride=", &ConvAxis::stride);
-  if (std::ranges::any_of(axes, [](const ConvAxis& a) { return a.pad || right_padding(a); })) {
+  if (std::ranges::any_of(axes, [](const ConvAxis& a) { return a.output == 0; })) {
+    key.add(" padding=same");  // No numbers give an empty output.
+  } else if (std::ranges::any_of(axes,
+                                 [](const ConvAxis& a) { return a.pad || right_padding(a); })) {
     for (const ConvAxis& axis : axes) {
       key.add(&axis == axes.data() ? " padding=" : "x", axis.pad);
       if (right_padding(axis) != axis.pad) key.add(":", right_padding(axis));
@@ -39,14 +42,21 @@ std::string key_of(const Request& request) {
   const ConvParams& p = request.problem;
   const auto axes = std::span(p.axes).last(p.rank);
   KeyText key;
-  key.add(name_of(p.direction), " ", p.images);
-  for (const ConvAxis& axis : axes) key.add("x", axis.input);
-  key.add("x", int64_t{p.groups} * p.channels, ",", int64_t{p.groups} * p.filters);
-  for (const ConvAxis& axis : axes) key.add("x", axis.filter);
-  key.add("x", p.channels, " ", name_of(p.dtype));
+  const bool is_channels_first = x_of(p).is_channels_first() || y_of(p).is_channels_first();
+  const auto add_shape = [&](int64_t entries, int32_t ConvAxis::* length, int64_t channels) {
+    key.add(entries);
+    if (is_channels_first) key.add("x", channels);
+    for (const ConvAxis& axis : axes) key.add("x", axis.*length);
+    if (!is_channels_first) key.add("x", channels);
+  };
+  key.add(name_of(p.direction), " ");
+  add_shape(p.images, &ConvAxis::input, int64_t{p.groups} * p.channels);
+  key.add(",");
+  add_shape(int64_t{p.groups} * p.filters, &ConvAxis::filter, p.channels);
+  key.add(" ", name_of(p.dtype));
   add_axes(key, axes);
   if (p.groups != 1) key.add(" groups=", p.groups);
-  if (x_of(p).is_channels_first() || y_of(p).is_channels_first()) key.add(" layout=nchw");
+  if (is_channels_first) key.add(" layout=nchw");
   if (p.bias) key.add(" bias=1");
   if (p.activation != Activation::none) key.add(" activation=", name_of(p.activation));
   if (request.options.allow_tf32 && p.dtype == DType::fp32) key.add(" allow_tf32=1");

@@ -18,6 +18,7 @@ __all__ = [
     "BuildError",
     "Clamp",
     "ConfigError",
+    "ConvProblem",
     "Correction",
     "DataParallel",
     "Device",

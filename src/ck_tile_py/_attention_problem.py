@@ -71,6 +71,8 @@ class AttentionProblem(Problem):
     dbias: bool = False
     num_splits: int | None = None
 
+    _family = "attention"
+
     def __post_init__(self) -> None:
         v = self.__dict__
         for name in ("packed", "alibi", "sinks", "negative_scale", "deterministic", "dbias"):

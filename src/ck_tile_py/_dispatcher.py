@@ -1,10 +1,10 @@
 """Runs operations with one registry's kernels and one strategy."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _attention, _elementwise, _gemm, _runtime
+from . import _attention, _conv, _elementwise, _gemm, _runtime
 from ._explanation import Explanation, explanation_of
 from ._kernel import Kernel, wrap
 from ._problem_text import parse_problem
@@ -92,6 +92,22 @@ class Dispatcher:
     def add(self, x: _Array, y: Any, *, kernel: Any = None, **options: Any) -> _Array:
         """`ck.add`. Its kernels have no cost model, so every strategy takes the first that fits."""
         return _elementwise.add(x, y, kernel=self._passed(kernel), **options)
+
+    def conv(self, x: _Array, w: Any, *, kernel: Any = None, **options: Any) -> _Array:
+        """`ck.conv`. A `kernel` must be in the registry."""
+        return _conv.conv(x, w, kernel=self._passed(kernel), **options)
+
+    def conv_backward_data(
+        self, dy: _Array, w: Any, x_shape: Sequence[int], *, kernel: Any = None, **options: Any
+    ) -> _Array:
+        """`ck.conv_backward_data`. A `kernel` must be in the registry."""
+        return _conv.conv_backward_data(dy, w, x_shape, kernel=self._passed(kernel), **options)
+
+    def conv_backward_weight(
+        self, x: _Array, dy: Any, w_shape: Sequence[int], *, kernel: Any = None, **options: Any
+    ) -> _Array:
+        """`ck.conv_backward_weight`. A `kernel` must be in the registry."""
+        return _conv.conv_backward_weight(x, dy, w_shape, kernel=self._passed(kernel), **options)
 
     def attention(self, q: Any, k: Any, v: Any, *, kernel: Any = None, **options: Any) -> Any:
         """`ck.attention`. A `kernel` must be in the registry."""

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._attention_problem import FORWARD, OP_SPELLINGS, SIZES, AttentionProblem, splits_of
-from ._generator.config import ATTENTION_OPS, dtype_spelt
+from ._conv_problem import TENSOR_LAYOUTS, ConvProblem
+from ._conv_text import SHAPES, make_conv
+from ._generator.config import ATTENTION_OPS, CONV_OPS, dtype_spelt
+from ._generator.conv import DIRECTIONS
 from ._problems import GemmProblem, Problem
 from ._schedules import schedule_named
 
-TUNED_OPS = ("gemm", *ATTENTION_OPS)
+TUNED_OPS = ("gemm", *CONV_OPS, *ATTENTION_OPS)
 _OF_TYPES = dict.fromkeys(("type", "datatype", "data_type"), "dtype")
 _OF_BATCHES = dict.fromkeys(("batch_count", "batch_size"), "batch")
 
@@ -28,6 +31,12 @@ class TextForm:
     counts: tuple[str, ...]
     synonyms: Mapping[str, str]
     make: Callable[[dict[str, Any]], Problem]
+    layouts: str = ""
+    """A pattern."""
+
+    def sizes_in(self, word: str) -> list[str]:
+        """Of a word of numbers. A convolution's sizes are whole shapes."""
+        return [word] if self.sizes == SHAPES else re.findall(r"[^x*\u00d7]+", word)
 
     def field_named(self, name: str) -> str | None:
         """The field that `name` spells, in any case, and with spaces or hyphens for underscores."""
@@ -79,6 +88,7 @@ GEMM = TextForm(
     counts=("m", "n", "k", "batch", "groups", "d"),
     synonyms={**_OF_TYPES, **_OF_BATCHES, "tf32": "allow_tf32", "dtype_a": "dtype"},
     make=_make_gemm,
+    layouts="[rc]{3}",
 )
 ATTENTION = TextForm(
     ops=tuple(OP_SPELLINGS),
@@ -104,7 +114,34 @@ ATTENTION = TextForm(
     },
     make=_make_attention,
 )
-_FORMS = (GEMM, ATTENTION)
+CONV = TextForm(
+    ops=tuple(DIRECTIONS),
+    sizes=SHAPES,
+    size_rule="a convolution has two shapes, x's and w's, as in conv 8x56x56x64 128x3x3x64",
+    fields=_fields_of(ConvProblem, "direction"),
+    flags=("allow_tf32", "bias"),
+    counts=("groups",),
+    synonyms={
+        **_OF_TYPES,
+        **{"tf32": "allow_tf32", "variant": "direction", "pad": "padding"},
+        **{"strides": "stride", "dilations": "dilation"},
+        **{"input_shape": "x_shape", "weight_shape": "w_shape", "filter_shape": "w_shape"},
+    },
+    make=make_conv,
+    layouts="|".join(TENSOR_LAYOUTS),
+)
+_FORMS = (GEMM, ATTENTION, CONV)
+# Alone, "forward" is attention's.
+_CONV_WORDS = {*CONV.ops} - {*ATTENTION.ops}
+OP_WORDS = {*ATTENTION.ops, *CONV.ops}
+
+
+def is_for_another(form: TextForm, name: str, value: Any) -> bool:
+    """Whether a default that was given for several problems is only another family's."""
+    if not form.field_named(name):
+        return is_a_field(name)
+    others = (each for each in _FORMS if each is not form and each.layouts)
+    return name == "layout" and any(re.fullmatch(each.layouts, str(value)) for each in others)
 
 
 def is_a_field(name: str) -> bool:
@@ -117,14 +154,22 @@ def has_every_size(names: Sequence[str]) -> bool:
 
 def form_of_fields(given: Iterable[tuple[str, Any]]) -> TextForm:
     """By the operation, or else by the names of the sizes."""
-    named = {ATTENTION.field_named(name): value for name, value in given}
+    named = {ATTENTION.field_named(name) or CONV.field_named(name): value for name, value in given}
+    op = str(named.get("op")).strip().lower()
+    if op in _CONV_WORDS or (named.keys() & {*SHAPES} and (op in CONV.ops or "op" not in named)):
+        return CONV
     if "op" in named:
-        return ATTENTION if str(named["op"]).strip().lower() in ATTENTION.ops else GEMM
+        return ATTENTION if op in ATTENTION.ops else GEMM
     return ATTENTION if named.keys() & {*SIZES} - {"batch"} else GEMM
 
 
 def form_of_words(words: Sequence[str]) -> TextForm:
     """Likewise, or by five sizes in one word. Five apart may be a mistyped GEMM."""
-    if any(word in ATTENTION.ops or re.fullmatch(r"\d+([x*\u00d7]\d+){4}", word) for word in words):
+    if _CONV_WORDS.intersection(words):
+        return CONV
+    named = form_of_fields(word.partition("=")[::2] for word in words if "=" in word)
+    if named is not CONV and any(
+        word in ATTENTION.ops or re.fullmatch(r"\d+([x*\u00d7]\d+){4}", word) for word in words
+    ):
         return ATTENTION
-    return form_of_fields(word.partition("=")[::2] for word in words if "=" in word)
+    return named

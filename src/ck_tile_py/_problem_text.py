@@ -6,9 +6,18 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._attention_problem import OP_SPELLINGS
+from ._conv_text import join_lists
 from ._generator.config import DTYPE_SPELLINGS, dtype_spelt
-from ._problem_forms import TUNED_OPS, TextForm, form_of_fields, form_of_words, is_a_field
+from ._problem_forms import (
+    CONV,
+    OP_WORDS,
+    TUNED_OPS,
+    TextForm,
+    form_of_fields,
+    form_of_words,
+    is_a_field,
+    is_for_another,
+)
 from ._problems import Problem
 
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -48,7 +57,7 @@ def problem_of_fields(
     usual = {
         name: _value_of(form, name, value)
         for name, value in (defaults or {}).items()
-        if form.field_named(name) or not is_a_field(name)
+        if not is_for_another(form, name, value)
     }
     return form.make({**usual, **stated})
 
@@ -97,18 +106,21 @@ def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
             name, _, value = word.partition("=")
             found.append((name, value))
         elif re.fullmatch(r"[+-]?[0-9][0-9.]*([x*\u00d7][0-9.]*)*", word):
-            sizes += filter(None, re.split("[x*\u00d7]", word))
+            sizes += form.sizes_in(word)
         elif word in form.ops:
+            # As in "conv backward_data", where the first word only names the family.
+            found = [each for each in found if each != ("op", "conv") or previous != "conv"]
             found.append(("op", word))
         elif dtype_spelt(word) in DTYPE_SPELLINGS:
             found.append(("out_dtype" if previous == "to" else "dtype", word))
-        elif re.fullmatch("[rc]{3}", word):
+        elif re.fullmatch(form.layouts or "[rc]{3}", word):
             found.append(("layout", word))
         elif form.field_named(word) in form.flags:
             found.append((word, "1"))
         elif word not in ("to", "x", "\u00d7"):
+            layout = "nchw" if form is CONV else "rcr"
             raise ValueError(
-                f"{word[:64]!r} is not a size, a type such as bf16, a layout such as rcr, "
+                f"{word[:64]!r} is not a size, a type such as bf16, a layout such as {layout}, "
                 "or field=value"
             )
         previous = word
@@ -118,7 +130,7 @@ def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def words_of(text: str) -> list[str]:
-    text = re.sub(r"\s*=\s*", "=", text)
+    text = join_lists(re.sub(r"\s*=\s*", "=", text))
     text = re.sub(r"(?i)(window=)[(\[]?(-?\d+)\s*,\s*(-?\d+)", r"\1\2:\3", text)
     return re.split(r"[\s,;|()\[\]\"']+", text)
 
@@ -133,13 +145,13 @@ def split_problems(words: Iterable[str], defaults: Mapping[str, Any]) -> list[Pr
     groups: list[list[str]] = []
     sizes = 0
     for word, following in itertools.pairwise([*filter(None, words_of(" ".join(words))), ""]):
-        count = len(re.findall("[0-9]+", word)) if word[0].isdigit() else 0
-        starts_one = count or word == "gemm" or (word in OP_SPELLINGS and following[:1].isdigit())
-        if not groups or (starts_one and sizes >= len(form_of_words(groups[-1]).sizes)):
+        has_sizes = word[0].isdigit()
+        is_op = word in ("gemm", "conv") or (word in OP_WORDS and following[:1].isdigit())
+        if not groups or ((has_sizes or is_op) and sizes >= len(form_of_words(groups[-1]).sizes)):
             groups.append([])
             sizes = 0
         groups[-1].append(word)
-        sizes += count
+        sizes += len(form_of_words(groups[-1]).sizes_in(word)) if has_sizes else 0
     problems = []
     for group in groups:
         try:

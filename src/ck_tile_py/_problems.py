@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 from . import _gemm, _runtime
 from ._activation import Clamp
@@ -31,6 +31,7 @@ class Problem:
 
     # In a slot, so that `vars` gives the fields alone.
     __slots__ = ("_form",)
+    _family: ClassVar[str]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -102,6 +103,8 @@ class GemmProblem(Problem):
     """ "column" or "block", or "tensor" likewise."""
     preshuffled: bool = False
     schedule: Schedule | None = None
+
+    _family = "gemm"
 
     # Not the dataclass's own, which would take longer than selection does.
     def __init__(
@@ -184,11 +187,31 @@ class GemmProblem(Problem):
             return schedule == self.schedule
         if self.groups is not None:
             return isinstance(schedule, DataParallel)
-        # A call that does not ask for it gives the same bits every time.
-        return not (isinstance(schedule, StreamK) and schedule.reduction == "atomic")
+        return repeats(schedule)
 
     def _with_schedule(self, schedule: Schedule | None) -> "GemmProblem":
         return replace(self, schedule=schedule)
+
+
+def repeats(schedule: Schedule) -> bool:
+    """Whether it gives the same bits every time, as a call that asks for no schedule must."""
+    return not (isinstance(schedule, StreamK) and schedule.reduction == "atomic")
+
+
+def checked_activation(activation: Any) -> str | None:
+    name: str | None = "clamp" if isinstance(activation, Clamp) else activation
+    require_among("activation", name, (*_ACTIVATIONS, None))
+    return name
+
+
+def checked_schedule(schedule: Any) -> Schedule | None:
+    if isinstance(schedule, str):
+        return schedule_named(schedule)
+    if not isinstance(schedule, Schedule | None):
+        raise TypeError(
+            f"schedule is {schedule!r}, but must be a DataParallel, SplitK, StreamK or None"
+        )
+    return schedule
 
 
 def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
@@ -205,8 +228,7 @@ def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
     v["d"] = whole_number("d", v["d"], 0, _MOST_D_TENSORS)
     require_among("d_op", v["d_op"], ("add", "multiply"))
     v["d_op"] = v["d_op"] if v["d"] else "add"
-    v["activation"] = "clamp" if isinstance(v["activation"], Clamp) else v["activation"]
-    require_among("activation", v["activation"], (*_ACTIVATIONS, None))
+    v["activation"] = checked_activation(v["activation"])
     _settle_work(v)
     result = _settle_types(v)
     explicit = {
@@ -240,12 +262,7 @@ def _settle_work(v: dict[str, Any]) -> None:
     sizes = v["batch"] if isinstance(v["batch"], tuple | list) else (v["batch"],)
     count = math.prod(whole_number("batch", size, 0, _MOST) for size in sizes)
     v["batch"] = whole_number("batch", count, 0, _MOST)
-    if isinstance(v["schedule"], str):
-        v["schedule"] = schedule_named(v["schedule"])
-    if not isinstance(v["schedule"], Schedule | None):
-        raise TypeError(
-            f"schedule is {v['schedule']!r}, but must be a DataParallel, SplitK, StreamK or None"
-        )
+    v["schedule"] = checked_schedule(v["schedule"])
     if v["groups"] is None:
         return
     v["groups"] = whole_number("groups", v["groups"], 0, 2**31 - 1)

@@ -2,6 +2,7 @@
 
 from ._activation import Clamp
 from ._attention_problem import AttentionProblem
+from ._conv_problem import ConvProblem
 from ._devices import Device, built_targets, devices
 from ._dispatcher import Dispatcher
 from ._errors import publish
@@ -17,6 +18,7 @@ __all__ = [
     "ANY_INT",
     "AttentionProblem",
     "Clamp",
+    "ConvProblem",
     "Correction",
     "DataParallel",
     "Device",
@@ -39,4 +41,4 @@ __all__ = [
 
 publish(Clamp, Device, Explanation, GemmProblem, Kernel, KernelConfig, Registry, Resources)
 publish(Correction, DataParallel, SplitK, StreamK)
-publish(AttentionProblem, Dispatcher)
+publish(AttentionProblem, ConvProblem, Dispatcher)

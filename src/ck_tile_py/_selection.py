@@ -35,7 +35,7 @@ def checked(problem: object) -> Problem:
     if not isinstance(problem, Problem):
         raise TypeError(
             f"problem is a {type(problem).__name__}, but must be "
-            "a GemmProblem or an AttentionProblem"
+            "a GemmProblem, a ConvProblem or an AttentionProblem"
         )
     return problem
 

@@ -225,7 +225,7 @@ def test_files_of_problems(tmp_path, text, encoding):
         (b"m,n,k\n4,096,2,3\n", "line 2: it has 4 cells"),
         (b"m,n,k\n1,,3\n", "line 2: it lacks n"),
         (b'[{"m": 1, "n": 2, "k": 3}, {"m": 1}]', r"\[1\]: it lacks n and k"),
-        (b'[{"op": "conv", "m": 1, "n": 2, "k": 3}]', "op is 'conv'"),
+        (b'[{"op": "add", "m": 1, "n": 2, "k": 3}]', "op is 'add'"),
         (b'{"format_version": 2, "problems": []}', "format_version"),
         (b"[[1, 2, 3]", "it is not JSON"),
         (gzip.compress(b"1 2 3", mtime=0), "line 1"),

@@ -23,12 +23,12 @@ _OUTPUT = click.Path(dir_okay=False, allow_dash=True)
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP BxHxQxKxD]...")
+@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP SIZES]...")
 @click.option("-m", "--m", type=int)
 @click.option("-n", "--n", type=int)
 @click.option("-k", "--k", type=int)
 @click.option("--dtype", help="For the problems that state none. Default: fp16.")
-@click.option("--layout", help="Likewise, for GEMM. Default: rcr.")
+@click.option("--layout", help="Likewise. Default: rcr for GEMM, nhwc for convolution.")
 @click.option(
     "--device", help="cpu, gpu, gpu:1 or sim:gfx942. Default: the first GPU, else the CPU."
 )
@@ -79,6 +79,7 @@ def bench(
 
     A FILE is a list of problems, or what a run wrote with CK_TILE_LOG=1; - is standard input.
     Words after a problem's sizes complete it, as in 16x4096x4096 bf16 bias=1 activation=gelu.
+    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
     Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_backward
     2x32x4096x4096x128 bf16 heads_kv=8 causal.
     """

@@ -10,12 +10,12 @@ from .._selection import site_of
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[OP] [M N K | BxHxQxKxD] [FIELD=VALUE]...")
+@click.argument("words", nargs=-1, metavar="[OP] [M N K | SIZES] [FIELD=VALUE]...")
 @click.option("-m", "--m", type=int)
 @click.option("-n", "--n", type=int)
 @click.option("-k", "--k", type=int)
 @click.option("--dtype", help="Default: fp16.")
-@click.option("--layout", help="Default: rcr.")
+@click.option("--layout", help="Default: rcr for GEMM, nhwc for convolution.")
 @click.option("--allow-tf32", is_flag=True)
 @click.option("--arch", help="Any target, built or not. Default: the first GPU, else the CPU.")
 @click.option("--compute-units", type=int, help="Default: the target's usual number.")
@@ -36,11 +36,15 @@ def explain(
     """Rank the kernels for a problem, say which runs, and why the others are refused.
 
     Words after the sizes complete the problem, as in 16x4096x4096 fp8 scale_a=row bias=1.
+    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
     Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_kvcache
     64x32x1x4096x128 bf16 heads_kv=8 page_size=16.
     """
     flagged = [(name, v) for name, v in flags.items() if v is not None and v is not False]
-    usage = "give three sizes: M N K, or MxNxK, or -m, -n and -k; or attention and its five"
+    usage = (
+        "give three sizes: M N K, or MxNxK, or -m, -n and -k; or attention and its five; "
+        "or conv and its two shapes"
+    )
     try:
         fields = [*fields_of_words(words_of(" ".join(words))), *flagged]
     except ValueError as error:

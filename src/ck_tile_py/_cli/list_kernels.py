@@ -12,7 +12,7 @@ from .output import print_table
 @click.option("--op", type=click.Choice(OPS))
 @click.option("--arch", help="One target, which need not be built.")
 @click.option("--dtype", type=dtype_spelt, metavar="TEXT", help="Such as fp16 or fp8.")
-@click.option("--layout", help="Such as rcr.")
+@click.option("--layout", help="Such as rcr. Every convolution kernel has nhwc and nchw.")
 @click.option("--head-dim", type=int, help="The head size that an attention kernel was made for.")
 def list_kernels(arch: str | None, **wanted: str | int | None) -> None:
     """List the built-in kernels, with their registers and LDS."""

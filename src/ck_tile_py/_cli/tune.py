@@ -15,9 +15,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP BxHxQxKxD]...")
+@click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP SIZES]...")
 @click.option("--dtype", help="For the problems that state none. Default: fp16.")
-@click.option("--layout", help="Likewise, for GEMM. Default: rcr.")
+@click.option("--layout", help="Likewise. Default: rcr for GEMM, nhwc for convolution.")
 @click.option("--device", help="cpu, gpu or gpu:1. Default: the first GPU, else the CPU.")
 @click.option("--registry", type=_FILE, help="A file of the kernels that compete.")
 @click.option(
@@ -46,6 +46,7 @@ def tune(
 
     A FILE is a list of problems, or what a run wrote with CK_TILE_LOG=1; - is standard input.
     Words after a problem's sizes complete it, as in 16x4096x4096 bf16 bias=1 activation=gelu.
+    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
     Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_backward
     2x32x4096x4096x128 bf16 heads_kv=8 causal.
     """

@@ -1,13 +1,12 @@
 """`validate` for the attention functions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .. import _attention_validation as checks
 from .._attention_problem import BACKWARD, FORWARD, KVCACHE
 from .._errors import UnsupportedError
-from .validation import Validation
+from .validation import ArrayValidation
 
 # Each with its operands.
 _CHECKS: dict[str, tuple[Callable[..., dict[str, float]], tuple[str, ...]]] = {
@@ -17,27 +16,9 @@ _CHECKS: dict[str, tuple[Callable[..., dict[str, float]], tuple[str, ...]]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class AttentionValidation(Validation):
-    """It names the worst array, and neither names nor counts elements."""
-
-    array: str
-    is_sampled: bool = False
-    has_strays: bool = False
-
-    def __str__(self) -> str:
-        if self.has_strays:
-            return f"FAILED: {self.array} has elements that are not finite, or were not written"
-        among = " among the sampled rows" * self.is_sampled
-        return (
-            f"{'passed' if self.passed else 'FAILED'}: the worst element{among} is in "
-            f"{self.array}, and has {self.error:.3g} times its allowed error"
-        )
-
-
 def validate_attention(
     op: str, result: Any, operands: Sequence[Any], against: Any, keywords: dict[str, Any]
-) -> AttentionValidation:
+) -> ArrayValidation:
     check, names = _CHECKS[op]
     if against is not None and str(against) != "cpu":
         raise UnsupportedError(f"against is {against!r}, but only NumPy checks attention: 'cpu'")
@@ -48,4 +29,4 @@ def validate_attention(
     ratios = check(result, *operands, **options)
     worst = max(ratios, key=ratios.__getitem__)
     is_sampled = keywords.get("rows") is not None
-    return AttentionValidation(error=ratios[worst], array=worst, is_sampled=is_sampled)
+    return ArrayValidation(error=ratios[worst], array=worst, is_sampled=is_sampled)

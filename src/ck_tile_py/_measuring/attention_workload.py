@@ -12,14 +12,13 @@ from .. import _attention
 from .._attention_lengths import spread
 from .._attention_problem import BACKWARD, KVCACHE, AttentionProblem, splits_of
 from .arrays import DeviceArray
-from .attention_validation import AttentionValidation, validate_attention
-from .validation import Validation
-from .workload import Workload
+from .attention_validation import validate_attention
+from .validation import ArrayValidation, Validation
+from .workload import Workload, downloaded, is_finite
 
 # With more scores than this, only about so many rows of each result are compared with float64.
 _MOST_SCORES_CHECKED_WHOLE = 1 << 20
 _SAMPLED_ROWS = 64
-_INFINITY_BITS = {"float32": 0x7F800000, "float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 class AttentionWorkload(Workload):
@@ -51,7 +50,7 @@ class AttentionWorkload(Workload):
         if p.op == BACKWARD:
             self.bytes *= 2  # Each has a gradient.
             out, lse = _attention.attention(**self._on_device, return_lse=True)
-            self._add(out=_downloaded(out), lse=_downloaded(lse), dout=self._drawn(shape, p.dtype))
+            self._add(out=downloaded(out), lse=downloaded(lse), dout=self._drawn(shape, p.dtype))
             self._add(deterministic=p.deterministic, return_dbias=p.dbias)
             for name in ("q", "k", "v", *["bias"] * p.dbias):
                 if isinstance(like := self._on_device[name], DeviceArray):
@@ -84,14 +83,14 @@ class AttentionWorkload(Workload):
         else:
             names = ("out", "lse")
             self._poison(self.out)
-        results = tuple(map(_downloaded, self.run(kernel, schedule, return_lse=True)))
+        results = tuple(map(downloaded, self.run(kernel, schedule, return_lse=True)))
         if not self._is_appended:
-            arrays |= {name: _downloaded(self._on_device[name]) for name in ("k_cache", "v_cache")}
+            arrays |= {name: downloaded(self._on_device[name]) for name in ("k_cache", "v_cache")}
             self._is_appended = True
 
         for name, result in zip(names, results, strict=False):
-            if name != "lse" and not _is_finite(result):
-                return AttentionValidation(error=math.inf, array=name, has_strays=True)
+            if name != "lse" and not is_finite(result):
+                return ArrayValidation(error=math.inf, array=name, has_strays=True)
         scores = p.heads * sum(q * k for q, k in zip(self._queries, self._keys, strict=True))
         tokens = p.heads * (sum(self._queries) + sum(self._keys))
         is_sampled = scores + tokens * p.head_dim > _MOST_SCORES_CHECKED_WHOLE
@@ -168,14 +167,3 @@ class AttentionWorkload(Workload):
 
 def _boundaries(lengths: list[int]) -> NDArray[np.int32]:
     return np.array([0, *itertools.accumulate(lengths)], np.int32)
-
-
-def _downloaded(array: Any) -> NDArray[Any]:
-    return array if isinstance(array, np.ndarray) else DeviceArray.borrow("result", array).get()
-
-
-def _is_finite(array: NDArray[Any]) -> bool:
-    """By its bits, as NumPy takes seconds over a large array of a 16-bit type."""
-    bits = array.view(f"u{array.itemsize}")
-    magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
-    return bool(magnitudes.max(initial=0) < _INFINITY_BITS[array.dtype.name])

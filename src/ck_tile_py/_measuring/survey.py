@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import __version__, _measure
 from .._attention_problem import SIZES, AttentionProblem
+from .._conv_problem import ConvProblem
 from .._dispatcher import Dispatcher
 from .._errors import BuildError, ConfigError, DeviceError, UnsupportedError
 from .._generator.config import KernelConfig, is_wildcard
@@ -20,6 +21,7 @@ from .._registry import Registry
 from .._schedules import Schedule
 from .._selection import select
 from .attention_workload import AttentionWorkload
+from .conv_workload import ConvWorkload
 from .timing import cache_flusher
 from .timings import Timings
 from .validation import Validation
@@ -27,9 +29,15 @@ from .workload import GemmWorkload, Workload
 
 FORMAT_VERSION = 1
 
-AnyProblem = GemmProblem | AttentionProblem
+AnyProblem = GemmProblem | ConvProblem | AttentionProblem
 Choice = Kernel | KernelConfig | str
 """The text is "auto" or "all"."""
+# What a result's entry says of its problem, beyond its text.
+_FIELDS = {
+    "gemm": ("m", "n", "k", "dtype", "layout"),
+    "conv": ("op", "x_shape", "w_shape", "dtype", "layout"),
+    "attention": ("op", *SIZES, "dtype"),
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Survey:
         if self._validate != "none":
             _measure.device_named(self._against)
         self._flusher = cache_flusher()
-        self._has_attention = False
+        self._sampled: dict[str, None] = {}
 
     @property
     def summary(self) -> str:
@@ -95,8 +103,8 @@ class Survey:
         flushed = ", caches flushed" if timing["flush_cache"] else ""
         timed = f"median of {timing['repeat']} calls, {timing['timer']} timer{flushed}"
         judge = {"cpu": "NumPy", "gpu": "the plain kernel"}.get(self._validate)
-        if judge and self._has_attention:
-            judge += "; attention against NumPy" * (self._validate == "gpu")
+        if judge and self._sampled:
+            judge += f"; {' and '.join(self._sampled)} against NumPy" * (self._validate == "gpu")
             judge += ", on sampled rows where it is large"
         return "; ".join(
             [
@@ -125,7 +133,10 @@ class Survey:
     def _workload(self, problem: AnyProblem) -> Workload:
         if isinstance(problem, GemmProblem):
             return GemmWorkload(problem, self._name, against=self._against)
-        self._has_attention = True
+        if isinstance(problem, ConvProblem):
+            self._sampled["convolution"] = None
+            return ConvWorkload(problem, self._name)
+        self._sampled["attention"] = None
         return AttentionWorkload(problem, self._name)
 
     def _rows(
@@ -168,9 +179,12 @@ class Survey:
 
     def _matches(self, problem: Problem, config: KernelConfig) -> Registry:
         """With the problem's target, types, and layout or head sizes, where it gives none."""
-        if isinstance(problem, AttentionProblem):
+        if isinstance(problem, ConvProblem | AttentionProblem):
             usual = {"op": problem.op, "arch": self.device.arch, "dtype": problem.dtype}
             config = _filled(config, usual)
+        if isinstance(problem, ConvProblem):
+            return Registry(repr(config)).add(config)
+        if isinstance(problem, AttentionProblem):
             needs = {n: v for n, v in problem._needs().items() if getattr(config, n) is None}
             return Registry(repr(config)).add(covered(config, needs))
         assert isinstance(problem, GemmProblem)
@@ -225,11 +239,9 @@ def _entry(row: Row) -> dict[str, Any]:
     found, problem = row.validation, row.problem
     status = "refused" if row.refusal else "failed" if row.failure else "unchecked"
     names = ("median", "mean", "min", "max", "std", "samples")
-    is_gemm = isinstance(problem, GemmProblem)
-    fields = ("m", "n", "k", "dtype", "layout") if is_gemm else ("op", *SIZES, "dtype")
     return {
         "problem": str(problem),
-        **{name: getattr(problem, name) for name in fields},
+        **{name: getattr(problem, name) for name in _FIELDS[problem._family]},
         "kernel": row.kernel,
         "schedule": row.schedule,
         "status": status if found is None else "passed" if found else "wrong",

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _gemm, _measure, _validation
 from .._errors import UnsupportedError, publish
-from .._generator.config import ATTENTION_OPS
+from .._generator.config import ATTENTION_OPS, CONV_OPS
 from .._interop import dtype_name, host_offsets
 from .._problems import usual_result
 from . import libraries, products
@@ -58,22 +58,45 @@ class Validation:
 publish(Validation)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ArrayValidation(Validation):
+    """It names the worst array, and neither names nor counts elements."""
+
+    array: str
+    is_sampled: bool = False
+    has_strays: bool = False
+
+    def __str__(self) -> str:
+        if self.has_strays:
+            return f"FAILED: {self.array} has elements that are not finite, or were not written"
+        among = " among the sampled rows" * self.is_sampled
+        return (
+            f"{'passed' if self.passed else 'FAILED'}: the worst element{among} is in "
+            f"{self.array}, and has {self.error:.3g} times its allowed error"
+        )
+
+
 def validate(
     operation: Any, result: Any, /, *operands: Any, against: Any = None, **keywords: Any
 ) -> Validation:
     """Checks each element of `result`, which `operation(*operands, **keywords)` should give.
 
-    operation: `gemm`, `grouped_gemm`, `add` or an attention function, or its name.
+    operation: `gemm`, `grouped_gemm`, `add`, a convolution or attention function, or its name.
     against: "cpu" for `ck.reference`; a GPU, or a simulator, for a plain fp64 kernel there. The
-        default is where the arrays live. Attention has only "cpu", and `rows=n` checks a sample.
+        default is where the arrays live. Convolution and attention have only "cpu", and for them
+        `rows=n` checks a sample.
     """
     name = operation if isinstance(operation, str) else getattr(operation, "__name__", None)
     if name in ATTENTION_OPS:
         from .attention_validation import validate_attention
 
         return validate_attention(str(name), result, operands, against, keywords)
+    if name in CONV_OPS:
+        from .conv_validation import validate_conv
+
+        return validate_conv(str(name), result, operands, against, keywords)
     if name not in _KEYWORDS:
-        known = ", ".join([*_KEYWORDS, *ATTENTION_OPS])
+        known = ", ".join([*_KEYWORDS, *CONV_OPS, *ATTENTION_OPS])
         raise ValueError(f"operation is {operation!r}, but must be one of {known}")
     if len(operands) != 2:
         raise TypeError(f"{name} has two operands, but the result is followed by {len(operands)}")

@@ -23,6 +23,9 @@ _PERIOD = 1_048_573
 # NaN in every float type. For int32, where those bits are -1, a number that no sum comes near.
 _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0x80
 _INT8_DEVIATION = 74
+_INFINITY_BITS = {"float32": 0x7F800000, "float16": 0x7C00, "bfloat16": 0x7F80}
+# Of fp16. gfx90a would flush anything less.
+_SMALLEST_NORMAL = 2.0**-14
 
 
 class Workload:
@@ -76,10 +79,15 @@ class Workload:
     def _random(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> Any:
         return self._placed(self._drawn(shape, dtype, order))
 
-    def _drawn(self, shape: tuple[int, ...], dtype: str, order: str = "r") -> NDArray[Any]:
+    def _drawn(
+        self, shape: tuple[int, ...], dtype: str, order: str = "r", scale: float = 1
+    ) -> NDArray[Any]:
         array = _empty(shape, dtype, order)
         flat = (array.swapaxes(-1, -2) if order == "c" else array).reshape(-1)
         drawn = random_array(self._rng, (min(flat.size, _PERIOD),), dtype)
+        if scale != 1:
+            scaled = drawn.astype(np.float32) * scale
+            drawn = (scaled + np.copysign(_SMALLEST_NORMAL, scaled)).astype(drawn.dtype)
         for start in range(0, flat.size, _PERIOD):
             flat[start : start + _PERIOD] = drawn[: flat.size - start]
         return array
@@ -177,6 +185,17 @@ class GemmWorkload(Workload):
             for name, kind, shapes in (("scale_a", p.scale_a, of_a), ("scale_b", p.scale_b, of_b))
             if kind
         }
+
+
+def downloaded(array: Any) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else DeviceArray.borrow("result", array).get()
+
+
+def is_finite(array: NDArray[Any]) -> bool:
+    """By its bits, as NumPy takes seconds over a large array of a 16-bit type."""
+    bits = array.view(f"u{array.itemsize}")
+    magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
+    return bool(magnitudes.max(initial=0) < _INFINITY_BITS[array.dtype.name])
 
 
 def _stored_shape(shape: tuple[int, ...], order: str) -> tuple[int, ...]:

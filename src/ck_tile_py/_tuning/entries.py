@@ -16,7 +16,7 @@ from .._problem_text import parse_problem
 from .._problems import GemmProblem, Problem
 from .._schedules import Schedule, schedule_named
 
-# Version 2 adds attention. A file without any keeps version 1, so older releases can share it.
+# Version 2 adds attention and convolution. A file of GEMMs stays at 1, for older releases to share.
 FORMAT_VERSION = 2
 _REQUIRED = ("arch", "device", "compute_units", "problem", "kernel", "schedule", "seconds")
 
@@ -125,7 +125,7 @@ def _entry(node: Node) -> TunedEntry:
         seconds=_seconds(members["seconds"]),
         among=tuple(sorted({_kernel_name(rival) for rival in rivals})),
     )
-    if ("gemm" if isinstance(problem, GemmProblem) else "attention") in LEFT_OUT:
+    if problem._family in LEFT_OUT:
         # This build cannot make the key, and must keep the entry for those that can.
         vars(entry)["_key"] = texts["problem"]
     return entry

@@ -2,7 +2,7 @@
 
 from .._explanation import Estimate
 from .._generator.targets import CPU
-from .._measuring.workload import GemmWorkload
+from .._measuring.workload import GemmWorkload, Workload
 from .._problems import GemmProblem
 from .._schedules import DataParallel, Schedule, SplitK, StreamK
 
@@ -20,7 +20,7 @@ class GemmTuning:
         self._problem, self._compute_units = problem, compute_units
         self._has_choice = problem.schedule is None and problem.groups is None
 
-    def workload(self, device: str) -> GemmWorkload:
+    def workload(self, device: str) -> Workload:
         return GemmWorkload(self._problem, device)
 
     def first_schedules(self, estimate: Estimate) -> list[Schedule]:

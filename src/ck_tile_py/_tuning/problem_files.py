@@ -13,7 +13,7 @@ from typing import Any
 
 from .._errors import ConfigError
 from .._generator.json_text import MAX_BYTES, Node, parse_json
-from .._problem_forms import has_every_size
+from .._problem_forms import CONV, form_of_words, has_every_size
 from .._problem_text import fields_of_words, problem_of_fields, words_of
 from .._problems import Problem
 from .entries import FORMAT_VERSION
@@ -22,7 +22,9 @@ Fields = list[tuple[str, Any]]
 
 _LOG_MARK = "ck_tile_py: "
 # The kernel's name shows that the line was not cut short. Other output may come before or after.
-_LOGGED = re.compile(_LOG_MARK + r"((gemm|attention)\w* \d+(?:x\d+)+(?: [\w=]+(?::\w+)*)+): \2_")
+_LOGGED = re.compile(
+    _LOG_MARK + r"((gemm|conv|attention)\w* \d+(?:[x,]\d+)+(?: [\w=]+(?::\w+)*)+): \2_"
+)
 # Columns and keys that describe a row to its reader.
 _NOTES = re.compile(
     r"|[_$].*|unnamed:.*|(name|label|layer|model|id|note|comment|remark|description|count|call)s?"
@@ -107,7 +109,7 @@ def _sift(lines: Iterable[str], source: str) -> tuple[dict[str, int] | None, lis
 def _keys(logged: dict[str, int], source: str) -> Iterator[tuple[str, Fields]]:
     for key, number in logged.items():
         with _at(place := f"{source}, line {number}"):
-            fields = fields_of_words(key.split())
+            fields = fields_of_words(words_of(key))
         yield place, fields
 
 
@@ -202,6 +204,7 @@ def _row(line: str, delimiter: str | None, names: list[str]) -> Fields | None:
 
 def _plain_line(line: str) -> Fields:
     line = line.partition("#")[0]
-    if re.search(r"\d,\d{3}\b", line) and re.search(r"\d[ \t]+\d", line):
+    is_conv = form_of_words(words_of(line.lower())) is CONV
+    if not is_conv and re.search(r"\d,\d{3}\b", line) and re.search(r"\d[ \t]+\d", line):
         raise ValueError("commas and spaces both part its numbers; write 4096 for 4,096")
     return fields_of_words(words_of(line))

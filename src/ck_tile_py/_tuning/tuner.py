@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _measure, _runtime
 from .._attention_problem import AttentionProblem
+from .._conv_problem import ConvProblem
 from .._devices import Device, devices
 from .._dispatcher import Dispatcher
 from .._errors import BuildError, UnsupportedError
@@ -22,6 +23,7 @@ from .._registry import Registry
 from . import store
 from .attention import AttentionTuning
 from .contest import Contest, Family
+from .conv import ConvTuning
 from .entries import TunedEntry, contest_of
 from .gemm import GemmTuning
 from .problem_files import is_path, read_problems
@@ -29,6 +31,7 @@ from .results import Trial, TuningResult, TuningResults
 
 _FAMILIES: dict[type, Callable[[Any, int], Family]] = {
     GemmProblem: GemmTuning,
+    ConvProblem: ConvTuning,
     AttentionProblem: AttentionTuning,
 }
 
@@ -119,8 +122,8 @@ def problems_in(given: Any, defaults: Mapping[str, Any] | None = None) -> Iterat
                 yield from problems_in(item, defaults)
     else:
         raise TypeError(
-            f"problems has {given!r}, but must be a GemmProblem, an AttentionProblem, (m, n, k), "
-            "the path of a file, or several of those"
+            f"problems has {given!r}, but must be a GemmProblem, a ConvProblem, "
+            "an AttentionProblem, (m, n, k), the path of a file, or several of those"
         )
 
 
