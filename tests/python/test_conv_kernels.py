@@ -74,6 +74,16 @@ def test_built_in_kernel(device, kernel):
     assert exercise(device, kernel.name, DIRECTION_OF[kernel.op], kernel.config.dtype) == kernel
 
 
+@pytest.mark.parametrize("device", ["sim:gfx1103", GPU])
+def test_a_block_takes_items_of_several_phases(device):
+    # More than four for each compute unit. Half of the phases have no taps.
+    groups = 8 if device != "gpu" else ck.devices()[1].compute_units + 1
+    options = {"c": 4 * groups, "k": 4 * groups, "groups": groups, "taps": (1, 3), "stride": 2}
+    config = config_of((64, 64, 16), (2, 2), pipeline="compv4")
+    schedule = ck.StreamK(persistent=True)
+    check_conv(device, "backward_data", config, dtype="fp32", n=1, schedule=schedule, **options)
+
+
 def config_of(tile, waves, **fields):
     names = ("tile_m", "tile_n", "tile_k", "wave_m", "wave_n")
     return ck.KernelConfig(**dict(zip(names, (*tile, *waves), strict=True)), **fields)

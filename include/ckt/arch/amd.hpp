@@ -119,6 +119,14 @@ CKT_DEVICE void compute_now(T& value) {
   asm volatile("" : "+v"(value));
 }
 
+// The same for a matrix unit's sums, before a branch. Only WMMA would be put off past that.
+template <class Sums>
+CKT_DEVICE void multiply_now([[maybe_unused]] Sums& sums) {
+#ifdef CKT_RDNA
+  compute_now(sums);
+#endif
+}
+
 // These give what the compiler cannot recognise from an earlier call. What follows from it is then
 // computed again, where it would be hoisted and kept in registers through a main loop.
 CKT_DEVICE int fresh_thread_index() {

@@ -81,6 +81,8 @@ CKT_DEVICE void set_priority() {}
 CKT_DEVICE void keep_branch() {}
 template <class T>
 CKT_DEVICE void compute_now(T&) {}
+template <class Sums>
+CKT_DEVICE void multiply_now(Sums&) {}
 CKT_DEVICE int fresh_thread_index() { return thread_index(); }
 CKT_DEVICE int unrecognised(int value) { return value; }
 CKT_DEVICE uint32_t keep_scalar(uint32_t value) { return value; }

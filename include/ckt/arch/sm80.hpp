@@ -44,6 +44,8 @@ template <int kLevel>
 CKT_DEVICE void set_priority() {}
 template <class T>
 CKT_DEVICE void compute_now(T&) {}
+template <class Sums>
+CKT_DEVICE void multiply_now(Sums&) {}
 CKT_DEVICE void keep_branch() { asm volatile(""); }
 
 // Hiding it makes ptxas compute addresses again at every step of a main loop.

@@ -91,7 +91,7 @@ struct Conv {
     }
     if (arch::uniform(arch::keep_scalar(k) >= end)) return;  // Opaque, so that they stay apart.
     const Steps steps = Steps::of<S::kDepth>(item.k_end - item.k_begin);
-    Loaders loaders(arch::afresh(geometry), taps, item, reach, steps, tile.lane);
+    Loaders loaders(arch::afresh(geometry), taps, item, reach, steps, tile);
     run_pipeline(tile, loaders, steps.count, lds);
   }
 };

@@ -90,6 +90,14 @@ class WaveTile {
     }
   }
 
+  // A main loop calls this before a branch of its own.
+  CKT_DEVICE void finish_products() {
+    CKT_UNROLL
+    for (int fragment = 0; fragment < kFragments; ++fragment) {
+      arch::multiply_now(sums[fragment / S::kFragmentsN][fragment % S::kFragmentsN]);
+    }
+  }
+
  private:
   template <class PieceAt>
   CKT_DEVICE static Operand join(PieceAt piece_at) {

@@ -38,13 +38,15 @@ class PixelLoaders {
   }
 
   CKT_DEVICE PixelLoaders(const map::ConvGeometry& geometry, const map::PhaseTaps& taps,
-                          const map::WorkItem& item, Reach reach, Steps steps, const Lane& lane)
-      : a_(window_of_a<Config>(item), steps, lane),
+                          const map::WorkItem& item, Reach reach, Steps steps,
+                          WaveTile<Config>& tile)
+      : a_(window_of_a<Config>(item), steps, tile.lane),
         source_(group_of<T>(geometry.source, item.batch.outer) + reach.start),
         image_bytes_(arch::keep_scalar(bytes_of<T>(geometry.source.entry_stride))),
         pixel_(static_cast<uint32_t>(item.k_begin) - S::kDepth),
         steps_left_(steps.count),
-        lane_(lane) {
+        tile_(tile),
+        lane_(tile.lane) {
     using arch::keep_scalar;
     CKT_UNROLL
     for (int a = 0; a < kConvAxes; ++a) {
@@ -63,7 +65,8 @@ class PixelLoaders {
     const uint32_t last = (item.problem->n - 1) & -int{kVectorBytes / sizeof(T)};
     CKT_UNROLL
     for (int pass = 0; pass < Fill::kPasses; ++pass) {
-      const uint32_t index = static_cast<uint32_t>(item.column) + Fill::row(Fill::item(lane, pass));
+      const uint32_t index =
+          static_cast<uint32_t>(item.column) + Fill::row(Fill::item(lane_, pass));
       const Tap tap = Tap::at(smaller(index, last), taps, geometry.tap_pitch);
       Column& column = columns_[pass];
       column.offset = bytes_of<T>(tap.channel) - bytes_of<T>(reach.start);
@@ -153,6 +156,7 @@ class PixelLoaders {
   CKT_DEVICE void prepare() {
     if (is_prepared_) return;
     is_prepared_ = true;
+    tile_.finish_products();
     pixel_ += S::kDepth;
     moved_ += axes_[kLast].input_bytes * axes_[kLast].stride * S::kDepth;
     if (pixel_ + S::kDepth <= row_end_) return;
@@ -175,6 +179,7 @@ class PixelLoaders {
   uint32_t moved_ = 0;       // In bytes of x, since they were made.
   bool is_prepared_ = true;  // The compiler knows it everywhere.
 
+  WaveTile<Config>& tile_;
   const Lane lane_;
   Column columns_[Fill::kPasses];
   uint32_t offsets_[Fill::kLoads];

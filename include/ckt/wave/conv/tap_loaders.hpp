@@ -8,6 +8,7 @@
 #include "ckt/wave/conv/reach.hpp"
 #include "ckt/wave/conv/tap.hpp"
 #include "ckt/wave/fills.hpp"
+#include "ckt/wave/wave_tile.hpp"
 
 namespace ckt::wave {
 
@@ -51,7 +52,7 @@ class TapLoaders {
   }
 
   CKT_DEVICE TapLoaders(const map::ConvGeometry& geometry, const map::PhaseTaps& taps,
-                        const map::WorkItem& item, Reach reach, Steps steps, const Lane& lane)
+                        const map::WorkItem& item, Reach reach, Steps steps, WaveTile<Config>& tile)
       : runs_(taps),
         pitch_(arch::keep_scalar(geometry.tap_pitch.divisor)),
         channels_(arch::keep_scalar(geometry.source_channels)),
@@ -61,7 +62,8 @@ class TapLoaders {
         filter_(group_of<T>(geometry.filter, item.batch.outer)),
         step_(Tap::at(S::kDepth, taps, geometry.tap_pitch)),
         steps_left_(steps.count),
-        lane_(lane) {
+        tile_(tile),
+        lane_(tile.lane) {
     CKT_UNROLL
     for (int a = 0; a < kConvAxes; ++a) {
       map::TapRun& run = runs_.runs[a];
@@ -76,8 +78,8 @@ class TapLoaders {
     first_channel_ = Tap::at(begin, taps, geometry.tap_pitch).channel;
     CKT_UNROLL
     for (int i = 0; i < kTaps; ++i) {
-      const uint32_t depth = i < kTapsOfA ? FillA::depth(FillA::item(lane, i))
-                                          : FillB::depth(FillB::item(lane, i - kTapsOfA));
+      const uint32_t depth = i < kTapsOfA ? FillA::depth(FillA::item(lane_, i))
+                                          : FillB::depth(FillB::item(lane_, i - kTapsOfA));
       taps_[i] = Tap::at(begin + depth, taps, geometry.tap_pitch);
     }
     find_windows(geometry, item, reach);
@@ -208,6 +210,7 @@ class TapLoaders {
   CKT_DEVICE void prepare() {
     if (is_prepared_) return;
     is_prepared_ = true;
+    tile_.finish_products();
     moved_ += S::kDepth;
     if (first_channel_ + moved_ + S::kDepth <= channels_) return;
     arch::keep_branch();
@@ -244,6 +247,7 @@ class TapLoaders {
   uint32_t moved_ = 0;       // In depth, since that step.
   bool is_prepared_ = true;  // The compiler knows it everywhere.
 
+  WaveTile<Config>& tile_;
   const Lane lane_;
   Tap taps_[kTaps];
   Window windows_[FillA::kPasses];
