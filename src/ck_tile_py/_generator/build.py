@@ -10,6 +10,10 @@ from .targets import gpu_targets
 from .toolchain import device_compiler
 
 
+# Some kernels take every register, so another version's few spills must not stop an installation.
+_CHECKED_NVCC = "release 13.0,"
+
+
 def _write_if_changed(path: Path, text: str) -> None:
     """Leaves an unchanged file's time alone, so that nothing is rebuilt for it."""
     if not path.exists() or path.read_text(encoding="utf-8") != text:
@@ -30,6 +34,7 @@ def _plan(options: argparse.Namespace) -> None:
     folder: Path = options.output
     folder.mkdir(parents=True, exist_ok=True)
     built = []
+    lenient = set()
     variables = {"CKT_FAMILIES": ";".join(families)}
     for arch in build_targets(options.targets):
         target = gpu_targets()[arch]
@@ -43,6 +48,8 @@ def _plan(options: argparse.Namespace) -> None:
             print(f"The {arch} GPU of this machine is left out: {error}", file=sys.stderr)
             continue
         built.append(arch)
+        if target.backend == "cuda" and _CHECKED_NVCC not in compiler.identity():
+            lenient.add(arch)
         variables[f"CKT_COMPILER_{arch}"] = compiler.command[0]
         _write_if_changed(folder / f"{arch}.command", compiler.identity())
 
@@ -53,7 +60,11 @@ def _plan(options: argparse.Namespace) -> None:
     ours = read_recipes(our_files, built, isas, families, are_users=False)
     users = read_recipes(users_files, built, isas, families, are_users=True)
     variables["CKT_KERNEL_SET_FILES"] = ";".join(map(str, users_files))
-    variables |= {f"CKT_FLAGS_{name}": "--may-spill" for name in users if name not in ours}
+    variables |= {
+        f"CKT_FLAGS_{name}": "--may-spill"
+        for name, recipe in (ours | users).items()
+        if name not in ours or recipe.arch in lenient
+    }
     for family in families:
         recipes = [r for r in (ours | users).values() if FAMILY_OF_OP[r.op] == family]
         _write_if_changed(
