@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from conv_support import DIRECTIONS, OPS, check_conv, conv_case, kind_of
+from conv_support import DIRECTIONS, GPU_WAVE, OPS, check_conv, conv_case, kernel_on, kind_of
 from numpy.lib.stride_tricks import as_strided
 from support import GPU, arch_of, needs_gpu, sparse, torch_with_gpu
 
@@ -74,12 +74,13 @@ def test_built_in_kernel(device, kernel):
     assert exercise(device, kernel.name, DIRECTION_OF[kernel.op], kernel.config.dtype) == kernel
 
 
-@pytest.mark.parametrize("device", ["sim:gfx1103", GPU])
+@pytest.mark.parametrize("device", ["sim:gfx1103", GPU_WAVE])
 def test_a_block_takes_items_of_several_phases(device):
     # More than four for each compute unit. Half of the phases have no taps.
-    groups = 8 if device != "gpu" else ck.devices()[1].compute_units + 1
+    on_gpu = device == "gpu_wave"
+    groups = ck.devices()[1].compute_units + 1 if on_gpu else 8
     options = {"c": 4 * groups, "k": 4 * groups, "groups": groups, "taps": (1, 3), "stride": 2}
-    config = config_of((64, 64, 16), (2, 2), pipeline="compv4")
+    config = None if on_gpu else config_of((64, 64, 16), (2, 2), pipeline="compv4")
     schedule = ck.StreamK(persistent=True)
     check_conv(device, "backward_data", config, dtype="fp32", n=1, schedule=schedule, **options)
 
@@ -93,11 +94,12 @@ def config_of(tile, waves, **fields):
 CONFIGS = [
     ("forward", "fp16", config_of((96, 32, 64), (3, 1), pipeline="mem", scheduler="interwave")),
     ("forward", "fp32", config_of((16, 32, 64), (1, 1), pipeline="comp_async")),
-    ("backward_data", "bf16", config_of((32, 96, 64), (1, 3), pipeline="mem", epilogue="default")),
-    ("backward_weight", "fp16", config_of((32, 96, 128), (1, 3), pipeline="mem")),
+    ("backward_data", "bf16", config_of((48, 32, 128), (3, 1), pipeline="mem", epilogue="default")),
+    ("backward_weight", "fp16", config_of((48, 32, 128), (3, 1), pipeline="mem")),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.* spills ")
 @pytest.mark.parametrize("device", ["sim:gfx950", GPU])
 @pytest.mark.parametrize(("direction", "dtype", "config"), CONFIGS)
 def test_a_config_with_gemms_fields(device, direction, dtype, config):
@@ -193,7 +195,7 @@ def test_elements_beyond_one_buffers_reach(device, direction, name, axis):
             values = getattr(case, other)
             tensor = torch.from_numpy(values.astype(np.float32))
             setattr(case, other, tensor.to("cuda", getattr(torch, values.dtype.name)))
-        result = case.call(kernel=config).float().cpu().numpy()
+        result = case.call(kernel=kernel_on("gpu_wave")).float().cpu().numpy()
     else:
         result = case.call(device=device, kernel=config, schedule=ck.DataParallel())
     np.testing.assert_array_equal(result.astype(np.float64), expected)
