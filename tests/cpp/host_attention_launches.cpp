@@ -120,7 +120,7 @@ TEST(more_items_than_a_grid_counts_take_several) {
     const auto plan = launch.as<map::AttentionPlan>();
     CHECK(launch.blocks <= kMaxBlocksPerGrid && plan.grid.items < uint32_t{1} << 31);
     for (const uint32_t block : {0u, launch.blocks - 1}) {
-      const map::Tile tile = map::tile_of(plan.grid, plan.first_item + block, {}, sequences, 1);
+      const map::LineTile tile = map::tile_of(plan.grid, plan.first_item + block, {}, sequences, 1);
       CHECK(3 * tile.sequence + tile.line == next + block);
     }
     next += launch.blocks;

@@ -60,7 +60,7 @@ void check_band(const AttentionParams& p) {
 auto visits(const TileGrid& grid, const IndexRef& starts, int64_t sequences, int rows) {
   std::map<std::tuple<int64_t, int, int, int>, int> counts;
   for (uint32_t item = 0; item < grid.items; ++item) {
-    const Tile tile = tile_of(grid, item, starts, sequences, rows);
+    const LineTile tile = tile_of(grid, item, starts, sequences, rows);
     CHECK(tile.sequence >= 0 && tile.sequence < sequences + (starts.data != nullptr));
     CHECK(tile.first >= 0 && tile.first % grid.positions.divisor == 0);
     const Rows own = rows_of(starts, tile.sequence, sequences, rows);

@@ -44,7 +44,7 @@ struct TileGrid {
   }
 };
 
-struct Tile {
+struct LineTile {
   int64_t sequence;  // For sequence_of.
   int32_t line;      // Within the sequence.
   int32_t first;     // Its first position. If the sequence has none there, the item is void.
@@ -52,8 +52,8 @@ struct Tile {
 };
 
 // `starts` and `rows` are those of the tensor that is tiled.
-CKT_DEVICE Tile tile_of(const TileGrid& grid, uint32_t item, const IndexRef& starts,
-                        int64_t sequences, int32_t rows) {
+CKT_DEVICE LineTile tile_of(const TileGrid& grid, uint32_t item, const IndexRef& starts,
+                            int64_t sequences, int32_t rows) {
   const uint32_t place = grid.splits.quotient(item);
   const uint32_t section = grid.section_tiles.quotient(place);
   const uint32_t within = place - section * grid.section_tiles.divisor;

@@ -128,7 +128,7 @@ class BackwardProducers {
 
   // False if the sequence has no such tile.
   CKT_DEVICE bool describe(uint32_t index, KeyItem& item) const {
-    const map::Tile tile =
+    const map::LineTile tile =
         map::tile_of(plan_.key_grid, index, problem_.key_starts, problem_.sequences, problem_.keys);
     item.first_key = tile.first;
     item.kv_head = tile.line;

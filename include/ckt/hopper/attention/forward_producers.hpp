@@ -82,7 +82,7 @@ class ForwardProducers {
   // It has no blocks if the sequence has no such tile.
   CKT_DEVICE QueryItem item_at(uint32_t index) const {
     const AttentionParams& problem = plan_.problem;
-    const map::Tile tile =
+    const map::LineTile tile =
         map::tile_of(plan_.grid, index, problem.query_starts, problem.sequences, problem.queries);
     QueryItem item{map::sequence_of<Config::has_cache>(problem, tile.sequence), tile.first,
                    tile.line * static_cast<int>(plan_.pack.divisor), tile.split};

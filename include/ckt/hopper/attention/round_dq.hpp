@@ -17,7 +17,7 @@ struct RoundDq {
     const AttentionParams& problem = params.plan.problem.forward;
     const map::DqSums& sums = params.dq;
     arch::wait_for_previous_kernel();
-    const map::Tile tile = map::tile_of(params.plan.query_grid, arch::block_index(),
+    const map::LineTile tile = map::tile_of(params.plan.query_grid, arch::block_index(),
                                         problem.query_starts, problem.sequences, problem.queries);
     const map::Sequence sequence = map::sequence_of<false>(problem, tile.sequence);
     if (tile.first >= sequence.q.count) return;

@@ -45,10 +45,10 @@ class BackwardItem {
  public:
   CKT_DEVICE static void run(const Plan& plan, uint32_t index, arch::Lds lds) {
     const AttentionParams& params = plan.problem.forward;
-    const map::Tile tile = kOwnsKeys ? map::tile_of(plan.key_grid, index, params.key_starts,
-                                                    params.sequences, params.keys)
-                                     : map::tile_of(plan.query_grid, index, params.query_starts,
-                                                    params.sequences, params.queries);
+    const map::LineTile tile = kOwnsKeys ? map::tile_of(plan.key_grid, index, params.key_starts,
+                                                        params.sequences, params.keys)
+                                         : map::tile_of(plan.query_grid, index, params.query_starts,
+                                                        params.sequences, params.queries);
     BackwardItem item(plan, tile, lds);
     if (tile.first >= item.own_rows().count) return;
     const map::Span streamed = item.partners_of({tile.first, tile.first + kTile});
@@ -57,7 +57,7 @@ class BackwardItem {
   }
 
  private:
-  CKT_DEVICE BackwardItem(const Plan& plan, const map::Tile& tile, arch::Lds lds)
+  CKT_DEVICE BackwardItem(const Plan& plan, const map::LineTile& tile, arch::Lds lds)
       : lds_(lds),
         sequence_(map::sequence_of<false>(plan.problem.forward, tile.sequence)),
         line_(tile.line),

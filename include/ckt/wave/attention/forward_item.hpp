@@ -66,8 +66,9 @@ struct ForwardItem {
   template <bool kHasCache, int kKeys>
   CKT_DEVICE static ForwardItem of(const map::AttentionPlan& plan) {
     const AttentionParams& problem = plan.problem;
-    const map::Tile tile = map::tile_of(plan.grid, plan.first_item + arch::block_index(),
-                                        problem.query_starts, problem.sequences, problem.queries);
+    const map::LineTile tile =
+        map::tile_of(plan.grid, plan.first_item + arch::block_index(), problem.query_starts,
+                     problem.sequences, problem.queries);
     const map::Sequence sequence = map::sequence_of<kHasCache>(problem, tile.sequence);
     const int pack = plan.pack.divisor;
     const int queries = map::clamped(sequence.q.count - tile.first, plan.grid.positions.divisor);
