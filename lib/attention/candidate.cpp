@@ -2,7 +2,6 @@
 
 #include "ckt/cpu/support.hpp"
 #include "ckt/host/errors.hpp"
-#include "cpu.hpp"
 #include "hopper.hpp"
 #include "tensors.hpp"
 
@@ -71,9 +70,7 @@ bool Candidate::fits(const Request& request, std::string* reason) const {
                   : p.dropout.threshold ? "dropout"
                                         : "a scale that is not positive");
   }
-  const char* other = style == Style::cpu   ? cpu_refusal(*this, request)
-                      : style == Style::tma ? tma_refusal(*this, request)
-                                            : nullptr;
+  const char* other = style == Style::tma ? tma_refusal(*this, request) : nullptr;
   return other ? refuse(other) : true;
 }
 

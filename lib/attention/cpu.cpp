@@ -53,8 +53,6 @@ double cycles_of(const Request& request, const Alike& sequences, double rate) {
 
 }  // namespace
 
-const char* cpu_refusal(const Candidate&, const Request&) { return nullptr; }
-
 // Neither the schedule nor the order of the kernels' times depends on `threads`.
 Estimate cpu_estimate(const Candidate& kernel, const Request& request, const Schedule& wanted,
                       int threads) {

@@ -5,9 +5,6 @@
 
 namespace ckt::attention_detail {
 
-// Why the kernel cannot serve, or null. Its type and instruction set are known to suit.
-const char* cpu_refusal(const Candidate& kernel, const Request& request);
-
 // `wanted` is automatic, data_parallel, or, but for the backward pass, split_k. The estimate's
 // schedule is the one that will run.
 Estimate cpu_estimate(const Candidate& kernel, const Request& request, const Schedule& wanted,

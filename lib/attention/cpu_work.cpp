@@ -8,19 +8,6 @@
 #include "ckt/cpu/thread_pool.hpp"
 
 namespace ckt::attention_detail {
-namespace {
-
-// To nearest, ties to even.
-uint8_t round_to_fp8(float value) {
-  const uint8_t sign = std::signbit(value) ? 0x80 : 0;
-  if (value != value) return sign | 0x7f;
-  const float magnitude = std::min(std::fabs(value), 448.0f);
-  if (magnitude < 0x1p-6f) return sign | static_cast<uint8_t>(std::nearbyint(magnitude * 0x1p9f));
-  const uint32_t bits = bit_cast<uint32_t>(magnitude) - ((127 - 7) << 23);
-  return sign | static_cast<uint8_t>((bits + 0x7ffff + (bits >> 20 & 1)) >> 20);
-}
-
-}  // namespace
 
 cpu::AttentionTask whole_task(const AttentionParams& problem, int64_t index) {
   const map::Sequence sequence = problem.has_cache ? map::sequence_of<true>(problem, index)
@@ -105,7 +92,7 @@ void write_element(void* data, DType dtype, int64_t offset, float value) {
   } else if (dtype == DType::bf16) {
     static_cast<BFloat16*>(data)[offset] = round_to_bfloat16(value);
   } else {
-    static_cast<Fp8*>(data)[offset] = {round_to_fp8(value)};
+    static_cast<Fp8*>(data)[offset] = round_to_fp8(value);
   }
 }
 
