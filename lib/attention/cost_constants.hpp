@@ -75,6 +75,8 @@ inline constexpr double kHelperSeconds = 3e-6;
 inline constexpr double kMergeSeconds = 2.2e-6;
 // Writing a byte of split states and reading it back, against one pass over memory.
 inline constexpr double kStatePasses = 1.3;
+// Over the padding of dq's sums, which is written and read back. The steps' costs cover the rest.
+inline constexpr double kDqSumPasses = 2;
 // Splits take workspace and a launch, so more of them must gain more than noise.
 inline constexpr double kSplitMargin = 0.97;
 // Items of unlike lengths end within about this share of one item of each other.

@@ -27,6 +27,13 @@ const PipelineCosts& costs_of(const Candidate& kernel) {
   return kernel.style == Style::tma ? kTmaCosts : kQrCosts;
 }
 
+// A tma kernel sums dq in fp32 workspace, in whole tiles. These bytes of it belong to no element.
+double padding_of_dq_sums(const Candidate& kernel, const AttentionParams& p) {
+  const double lines = p.is_packed() ? 1 : p.sequences;
+  const double rows = lines * tiles_of_line(p, p.queries, kernel.tile_m) * kernel.tile_m;
+  return (rows * kernel.head_dim - 1.0 * p.tokens() * p.head_size) * p.heads * sizeof(float);
+}
+
 double overlapped(double one, double other, double exposed) {
   return larger(one, other) + exposed * smaller(one, other);
 }
@@ -316,6 +323,9 @@ Estimate CostModel::backward(const Candidate& kernel) const {
                           kernel.query_tile, kernel.key_step, costs.query_products);
   }
   if (request_.backward->deterministic) seconds *= costs.deterministic_cost;
+  if (kernel.style == Style::tma) {
+    seconds += kDqSumPasses * padding_of_dq_sums(kernel, p) / machine_.memory_bytes_per_second;
+  }
   return {preparation_seconds_ + seconds, schedule_of(1)};
 }
 

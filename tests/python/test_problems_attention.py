@@ -180,6 +180,16 @@ ck.attention_kvcache(q, q, q, 3, num_splits=2)""",
     ]
 
 
+def test_the_padding_of_dq_s_sums_counts_against_a_kernel():
+    def chosen(*sizes):
+        return ck.select(AttentionProblem(*sizes, "bf16", op=BACKWARD), arch="sm_90a").config
+
+    # Whole tiles of sums would take 16 GiB or more, for 128 MiB of dq.
+    assert chosen(65536, 8, 1, 1, 128).pipeline == "qr"
+    assert chosen(4096, 32, 16, 16, 128).head_dim == 128
+    assert chosen(4, 16, 4000, 4000, 128).pipeline == "tma"
+
+
 def test_lengths_and_head_sizes_sway_the_choice():
     def chosen(*sizes, **keywords):
         return ck.explain(AttentionProblem(*sizes, **keywords), "gfx942")
