@@ -162,6 +162,15 @@ def test_nan_in_one_packed_sequence_reaches_no_other(device, options, determinis
         assert np.array_equal(np.isnan(result).any((1, 2)), is_spoiled)
 
 
+@on_each_back_end
+def test_nan_in_a_bias_beyond_a_packed_sequence_has_no_effect(device):
+    bias = draw((2, 1, 200, 300), "fp32")
+    bias[0, :, 37:], bias[1, :, :, 140:] = np.nan, np.nan
+    arguments = forward_case(seq_q=[37, 200], seq_k=[300, 140], heads=1, bias=bias)
+    out, _ = check_forward(device, **arguments)
+    assert all(np.isfinite(x).all() for x in (out, *check_backward(device, **arguments)))
+
+
 @pytest.mark.parametrize("device", DEVICES[:2])
 @pytest.mark.parametrize("dim", [64, 37])
 def test_nothing_past_the_last_element_is_read(device, dim):
