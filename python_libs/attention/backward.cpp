@@ -10,7 +10,7 @@ namespace {
 struct BackwardArguments {
   nb::handle dout, q, k, v, out, lse;
   AttentionArguments shared;
-  nb::handle deterministic, return_dbias, return_dsinks;
+  nb::handle num_splits, deterministic, return_dbias, return_dsinks;
   Whereabouts where;
 };
 
@@ -54,6 +54,7 @@ nb::object backward_call(const BackwardArguments& given) {
   }
   require_shape(problem.lse, problem.lse_shape(), "lse");
   problem.read_options(inputs, given.where, "attention_backward");
+  read_splits(given.num_splits);
   params.deterministic = read_flag("deterministic", given.deterministic);
   const Array &bias = problem.bias.array(), &sinks = problem.sinks.array();
   const bool returns_dbias = is_wanted("return_dbias", given.return_dbias, "bias", bias);
@@ -101,14 +102,15 @@ deterministic: False allows a faster kernel, whose sums may differ in their last
 return_dbias: adds the bias's gradient to the results, summed over all that it was broadcast to.
 return_dsinks: adds the sinks' gradient, after dbias.
 
-The other keywords are those of attention, less out. return_lse has no effect, so one set of options
-serves both calls.)";
+The other keywords are those of attention, less out. return_lse and num_splits have no effect, so one
+set of options serves both calls.)";
 
 template <bool kReadsHostValues>
 void define_backward(nb::module_& module, const char* name, const char* doc) {
   Operation::define_plain<backward_call<kReadsHostValues>>(
       module, name, {"dout", "q", "k", "v", "out", "lse"},
-      attention_keywords({}, {{"deterministic", nb::bool_(true)},
+      attention_keywords({}, {{"num_splits"},
+                              {"deterministic", nb::bool_(true)},
                               {"return_dbias", nb::bool_(false)},
                               {"return_dsinks", nb::bool_(false)},
                               {"device"},

@@ -116,6 +116,7 @@ def attention_backward(
     lse: Any,
     *,
     return_lse: bool = False,
+    num_splits: int | None = None,
     deterministic: bool = True,
     return_dbias: bool = False,
     return_dsinks: bool = False,

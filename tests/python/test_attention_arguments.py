@@ -93,6 +93,8 @@ BAD_OPTIONS = [
     ({"cu_seqlens_k": [0, 5]}, ValueError, "cu_seqlens_q is None, but must be given with"),
     ({"max_seqlen_q": -1}, ValueError, "max_seqlen_q is -1, but must be 0 or more"),
     ({"max_seqlen_k": 2.0}, TypeError, "max_seqlen_k is a float, but must be an integer"),
+    ({"num_splits": -1}, ValueError, "num_splits is -1, but must be 0 or more, or None"),
+    ({"num_splits": True}, TypeError, "num_splits is a bool"),
     ({"return_lse": 1}, TypeError, "return_lse is a int"),
     ({"allow_tf32": None}, TypeError, "allow_tf32 is a NoneType"),
     ({"device": "cuda"}, ValueError, "device is 'cuda'"),
@@ -214,8 +216,6 @@ BAD_CACHE = [
     (dict.fromkeys(ROTARY, single(5, 5)), ValueError, "at most 4 pairs for a head size of 8"),
     (dict.fromkeys(ROTARY, single(4, 4)), ValueError, "must have a row for each of 5 positions"),
     ({"rotary_interleaved": 1}, TypeError, "rotary_interleaved is a int"),
-    ({"num_splits": -1}, ValueError, "num_splits is -1, but must be 0 or more, or None"),
-    ({"num_splits": True}, TypeError, "num_splits is a bool"),
 ]
 
 
@@ -255,6 +255,13 @@ def test_attention_backward(change, error, words):
 def test_attention_kvcache(change, error, words):
     arguments = {**cache_arguments(), "out": half(2, 4, 3, 6), **change}
     assert_refused(ck.attention_kvcache, arguments, error, words)
+
+
+def test_one_set_of_options_serves_both_passes():
+    options = {"causal": "top_left", "return_lse": True, "num_splits": 2}
+    arguments = (half(2, 4, 3, 6), Q, K, V, *ck.attention(Q, K, V, **options))
+    plain = ck.attention_backward(*arguments, causal="top_left")
+    assert all(map(np.array_equal, ck.attention_backward(*arguments, **options), plain))
 
 
 @pytest.mark.parametrize("change", [{}, PAGES, RAGGED, ROTARY], ids=range(4))
