@@ -40,6 +40,8 @@ if(TARGET ckt_conv)
   list(TRANSFORM planner_sources REPLACE ".+" "conv/\\0.cpp")
   set_target_properties(ckt_conv PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${planner_sources} PROPERTIES UNITY_GROUP planner)
+  file(GLOB narrow_sources conv/narrow*.cpp)
+  set_source_files_properties(${narrow_sources} PROPERTIES UNITY_GROUP narrow)
 endif()
 
 # What the families' planners share.

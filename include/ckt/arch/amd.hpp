@@ -92,6 +92,13 @@ CKT_DEVICE void block_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
 
+// The same among the lanes of one wave.
+CKT_DEVICE void wave_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront", "local");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront", "local");
+}
+
 // Scheduling hints: they change no result
 
 enum class Unit { matrix = 0x8, global_load = 0x20, lds_load = 0x100, lds_store = 0x200 };

@@ -65,6 +65,8 @@ CKT_DEVICE bool any_lane(bool condition) {
 }
 
 CKT_DEVICE void block_barrier() { sim::engine->barrier(); }
+// Every access to LDS is one already.
+CKT_DEVICE void wave_barrier() {}
 
 // Scheduling hints
 

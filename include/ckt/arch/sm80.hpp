@@ -34,6 +34,7 @@ CKT_DEVICE uint32_t lane_xor(uint32_t word) {
 }
 CKT_DEVICE bool any_lane(bool condition) { return __any_sync(0xffffffffu, condition); }
 CKT_DEVICE void block_barrier() { __syncthreads(); }
+CKT_DEVICE void wave_barrier() { __syncwarp(); }
 
 // ptxas takes no scheduling hints.
 enum class Unit { matrix, global_load, lds_load, lds_store };

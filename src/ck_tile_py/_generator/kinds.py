@@ -25,6 +25,7 @@ from .cpu import CpuAttention, CpuGemm, CpuKernel
 from .elementwise import GEMM_HELPERS, Elementwise
 from .errors import ConfigError, nearest, shown
 from .measure import MEASURING_OPS, Measuring
+from .narrow_conv import NarrowConv
 from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
 from .tma_attention import RoundDq, TmaAttention, TmaAttentionBackward
@@ -53,6 +54,7 @@ CONV_KINDS: tuple[Kind, ...] = (
     # Every GPU's implicit GEMM.
     WaveConv,
     # Narrow layers.
+    NarrowConv,
     # The CPU's.
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
