@@ -29,8 +29,8 @@ _OF_TILE_CONFIG = {name.replace("wave", "warp"): name for name in SHAPES["waves"
 _SHAPES = {"wave": "waves", "warp": "warp_tile"}
 _TYPES = ("input", "weight", "output", "acc")
 _TARGETS = ("arch", "gfx_arch", "gpu_target", "gpu_targets")
-_SECTIONS = ("signature", "algorithm", "tile_config", "trait_config")
-_SECTIONS += ("vector_config", "occupancy_config")
+_OWN_SECTIONS = ("vector_config", "occupancy_config")
+_SECTIONS = ("signature", "algorithm", "tile_config", "trait_config", *_OWN_SECTIONS)
 
 
 def _layout(node: Node) -> None:
@@ -55,7 +55,7 @@ _KEYS = (
     *("name", "kernel_set_name", "variant", "dtype", "datatype", *_TARGETS),
     *(*_SIZES, *_SHAPES, *ck_words.TRAITS, *_SERVED, *_TUNING),
 )
-_MARKS = {*_SERVED, *_SECTIONS[-2:], "num_groups_to_merge"} - {"pad_m", "pad_n", "pad_k", "layout"}
+_MARKS = {*_SERVED, *_OWN_SECTIONS, "num_groups_to_merge"} - {"pad_m", "pad_n", "pad_k", "layout"}
 
 
 def is_conv(node: Node) -> bool:
