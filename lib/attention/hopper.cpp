@@ -25,8 +25,9 @@ bool takes_stores(const TensorRef& tensor, const Shape& shape) {
 // A RowMap's dimension `end`, in the longest steps that reach every row.
 struct Ends {
   Ends(const TensorRef& tensor, const Shape& shape)
-      : stride(larger<int64_t>(std::gcd(shape.entries > 1 ? tensor.entry_stride : 0, tensor.row_stride),
-                               kVectorBytes / size_of(tensor.dtype))),
+      : stride(larger<int64_t>(
+            std::gcd(shape.entries > 1 ? tensor.entry_stride : 0, tensor.row_stride),
+            kVectorBytes / size_of(tensor.dtype))),
         entry_step(shape.entries > 1 ? tensor.entry_stride / stride : 0),
         row_step(tensor.row_stride / stride),
         count((shape.entries - 1.0) * entry_step + 1.0 * shape.rows * row_step + 1) {}
@@ -54,15 +55,15 @@ void encode(Launches& launches, map::RowMap& map, const TensorRef& tensor, const
   const uint64_t wrap_bytes = UINT64_MAX / map.kPlaces + 1 - row_bytes;
   static_cast<Gpu&>(launches.device())
       .encode_box_map(&map.boxes, {.data = tensor.data,
-                             .element_bytes = bytes,
-                             .round_to_tf32 = false,
-                             .rank = 5,
-                             .sizes = {count(shape.columns), count(shape.heads), map.kPlaces,
-                                       count(ends.count), map.kPlaces + 1},
-                             .stride_bytes = {count(tensor.head_stride * bytes), row_bytes,
-                                              count(ends.stride * bytes), wrap_bytes},
-                             .box = {static_cast<uint32_t>(kLineBytes / bytes), box_heads,
-                                     box_rows, 1, 1}});
+                                   .element_bytes = bytes,
+                                   .round_to_tf32 = false,
+                                   .rank = 5,
+                                   .sizes = {count(shape.columns), count(shape.heads), map.kPlaces,
+                                             count(ends.count), map.kPlaces + 1},
+                                   .stride_bytes = {count(tensor.head_stride * bytes), row_bytes,
+                                                    count(ends.stride * bytes), wrap_bytes},
+                                   .box = {static_cast<uint32_t>(kLineBytes / bytes), box_heads,
+                                           box_rows, 1, 1}});
 }
 
 uint32_t workers_for(const Launches& launches, uint32_t items) {
@@ -113,7 +114,8 @@ const char* hopper_refusal(const Candidate& kernel, const Request& request) {
 void launch_on_hopper(Launches& launches, const Candidate& kernel, const map::AttentionPlan& plan) {
   const AttentionParams& p = plan.problem;
   const int box_keys = p.cache.pages.data ? std::gcd(p.keys, kernel.tile_n) : kernel.tile_n;
-  map::TmaAttentionPlan params{{}, {}, {}, {workers_for(launches, plan.grid.items)}, box_keys, plan};
+  map::TmaAttentionPlan params{{},       {},  {}, {workers_for(launches, plan.grid.items)},
+                               box_keys, plan};
   encode(launches, params.q, p.q, shape_of_q(p), plan.grid.positions.divisor, plan.pack.divisor);
   encode(launches, params.k, p.k, shape_of_k(p), box_keys);
   // wgmma cannot transpose an 8-bit operand, so v needs a copy anyway.

@@ -133,12 +133,12 @@ CKT_DEVICE void wgmma(SumOf<T> (&sums)[N / 2], uint32_t of_a, uint32_t of_b, boo
   CKT_WGMMA_OF_WIDTH(256, "%128, %129", "%130", ", %131, %132")
 }
 
-#define CKT_HELD_WGMMA(width, types, operands, flag, transpose)                             \
-  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag                               \
-               ", 0;\n"                                                                     \
-               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width      \
-               "}, " operands ", keep, 1, 1, " transpose ";\n}"                             \
-               : CKT_SUMS_##width("+f")                                                     \
+#define CKT_HELD_WGMMA(width, types, operands, flag, transpose)                            \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, " flag                              \
+               ", 0;\n"                                                                    \
+               "wgmma.mma_async.sync.aligned.m64n" #width types " {" CKT_NAMES_##width     \
+               "}, " operands ", keep, 1, 1, " transpose ";\n}"                            \
+               : CKT_SUMS_##width("+f")                                                    \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), \
                  "n"(int{kTransposeB}))
 

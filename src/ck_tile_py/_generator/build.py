@@ -9,7 +9,6 @@ from .errors import BuildError, ConfigError
 from .targets import gpu_targets
 from .toolchain import device_compiler
 
-
 # Some kernels take every register, so another version's few spills must not stop an installation.
 _CHECKED_NVCC = "release 13.0,"
 

@@ -1,5 +1,6 @@
-// Hopper's backward attention. A block owns a tile of keys, with dk and dv in registers, and streams
-// q and dout. Its part of dq is added into fp32 sums, in the order of the keys if it must repeat.
+// Hopper's backward attention. A block owns a tile of keys, with dk and dv in registers, and
+// streams q and dout. Its part of dq is added into fp32 sums, in the order of the keys if it must
+// repeat.
 #pragma once
 
 #include "ckt/hopper/attention/backward_consumer.hpp"

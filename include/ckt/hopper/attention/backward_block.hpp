@@ -79,7 +79,7 @@ struct BackwardBlock {
         queries(base + kQueryRingOffset),
         keys(base + kKeyRingOffset),
         dq(base + kDqRingOffset),
- asks(base + kAskRingOffset),
+        asks(base + kAskRingOffset),
         items(lds, kItemsOffset) {}
 
   CKT_DEVICE uint32_t statistics_offset(Statistic which) const {

@@ -215,7 +215,7 @@ class BackwardConsumer {
     CKT_UNROLL
     for (int s = 0; s < Keys::kRowSlices; ++s) {
       arch::wgmma<T, T, kDqPartColumns, true, true>(dq, Gradients::row_slice(a, s),
-                                                       Keys::row_slice(b, s), s > 0);
+                                                    Keys::row_slice(b, s), s > 0);
     }
     arch::wgmma_commit();
   }
@@ -240,7 +240,8 @@ class BackwardConsumer {
     CKT_UNROLL
     for (int round = 0; round < Config::dq_rounds / kDqParts; ++round) {
       block_.dq.wait_until_free();
-      const uint32_t offset = Block::kDqOffset + group_ * Block::kDqPieceBytes + arch::thread_index() % 128 * kVectorBytes;
+      const uint32_t offset = Block::kDqOffset + group_ * Block::kDqPieceBytes +
+                              arch::thread_index() % 128 * kVectorBytes;
       CKT_UNROLL
       for (int i = 0; i < kVectors; ++i) {
         const int e = 4 * (round * kVectors + i);

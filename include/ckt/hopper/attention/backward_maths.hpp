@@ -1,4 +1,5 @@
-// A backward step's arithmetic between its products. A lane's rows are keys, and its columns queries.
+// A backward step's arithmetic between its products. A lane's rows are keys, and its columns
+// queries.
 #pragma once
 
 #include "ckt/hopper/attention/backward_block.hpp"

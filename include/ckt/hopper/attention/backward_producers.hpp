@@ -15,10 +15,7 @@ class BackwardProducers {
 
  public:
   CKT_DEVICE BackwardProducers(const map::TmaAttentionBackwardPlan& params, arch::Lds lds)
-      : params_(params),
-        plan_(params.plan),
-        problem_(params.plan.problem.forward),
-        block_(lds) {}
+      : params_(params), plan_(params.plan), problem_(params.plan.problem.forward), block_(lds) {}
 
   // Every item goes by ticket. All earlier ones, for which its dq may wait, are then in the hands
   // of running blocks, whatever else has the chip.
@@ -60,8 +57,8 @@ class BackwardProducers {
         };
         values[i][Block::kLse] = read(plan_.rows.lse, math::kInfinity);
         values[i][Block::kDelta] = read(plan_.rows.delta, 0);
-        values[i][Block::kExponent] =
-            Config::score_terms ? read(plan_.rows.excess, 0) : values[i][Block::kLse] * math::kLog2E;
+        values[i][Block::kExponent] = Config::score_terms ? read(plan_.rows.excess, 0)
+                                                          : values[i][Block::kLse] * math::kLog2E;
       }
       block_.queries.wait_until_free();
       float* stage =
@@ -114,7 +111,8 @@ class BackwardProducers {
     CKT_KEEP_ROLLED
     while (block_.items.take().first_key >= 0) {
       const KeyItem& item = block_.items.taken();
-      item.for_each_step(plan_.group.divisor, [&](int block, int head) { step(item, block, head); });
+      item.for_each_step(plan_.group.divisor,
+                         [&](int block, int head) { step(item, block, head); });
       block_.items.release();
     }
   }

@@ -126,7 +126,9 @@ class ForwardConsumer {
     return true;
   }
 
-  CKT_DEVICE uint32_t query_tile() const { return block_.base + block_.queries.stage() * Q::kBytes; }
+  CKT_DEVICE uint32_t query_tile() const {
+    return block_.base + block_.queries.stage() * Q::kBytes;
+  }
 
   CKT_DEVICE void start_scores() {
     const uint32_t q = Q::descriptor(query_tile(), 64 * group());
@@ -187,7 +189,8 @@ class ForwardConsumer {
         math::scale_and_cap<kScores>(scores_, item.score_factor, 0);
       }
       const Places at = places();
-      mask(scores_, {sequence.band.keys_of(at.rows[0].query), sequence.band.keys_of(at.rows[1].query)},
+      mask(scores_,
+           {sequence.band.keys_of(at.rows[0].query), sequence.band.keys_of(at.rows[1].query)},
            at.first_key, -math::kInfinity);
     }
     const bool rescales = softmax_.weigh(scores_, rate_, factors);
@@ -200,7 +203,9 @@ class ForwardConsumer {
 
   CKT_DEVICE void write_previous(const RowSoftmax::Row (&rows)[2]) {
     const QueryItem& item = block_.items.taken(1);
-    const float gain = Block::kDescales ? item.value_factor : Config::score_terms ? plan_.problem.dropout.kept_scale : 1.0f;
+    const float gain = Block::kDescales      ? item.value_factor
+                       : Config::score_terms ? plan_.problem.dropout.kept_scale
+                                             : 1.0f;
     write_result<TV>(plan_, item, warp_, sums_, rows, unit_of(item), gain);
     block_.items.release(1);
   }

@@ -88,7 +88,8 @@ class ForwardProducers {
                    tile.line * static_cast<int>(plan_.pack.divisor), tile.split};
     map::Band& band = item.sequence.band;
     if (tile.first >= band.queries) return item;
-    const map::Span queries{tile.first, tile.first + static_cast<int>(plan_.grid.positions.divisor)};
+    const map::Span queries{tile.first,
+                            tile.first + static_cast<int>(plan_.grid.positions.divisor)};
     item.blocks = band.keys_of(queries).blocks(Config::tile_n);
     if (plan_.grid.splits.divisor > 1) {
       item.blocks = item.blocks.part(tile.split, plan_.grid.splits.divisor);
@@ -106,11 +107,13 @@ class ForwardProducers {
   CKT_DEVICE void find_factors(QueryItem& item) const {
     const auto factor = [](const Descale& descale, const map::Rows& rows, int head) {
       const TensorRef& each = descale.factors;
-      return descale.value * (each.data ? arch::global_load(each.row<float>(rows.entry, head, 0)) : 1);
+      return descale.value *
+             (each.data ? arch::global_load(each.row<float>(rows.entry, head, 0)) : 1);
     };
     const AttentionParams& problem = plan_.problem;
     const int kv_head = plan_.group.quotient(item.first_head);
-    item.score_factor = problem.scale * factor(problem.descale_q, item.sequence.q, item.first_head) *
+    item.score_factor = problem.scale *
+                        factor(problem.descale_q, item.sequence.q, item.first_head) *
                         factor(problem.descale_k, item.sequence.k, kv_head);
     item.value_factor = factor(problem.descale_v, item.sequence.k, kv_head);
     // The consumers apply such a factor where they mask.
@@ -132,9 +135,9 @@ class ForwardProducers {
         load_pages<Tile>(map, rows.entry, head, key, keys, ring, stage);
       } else if (arch::elect_one()) {
         ring.wait_until_free();
-        Tile::load(map,
-                   {static_cast<int>(rows.entry), head, rows.first + key, keys - key, Config::tile_n},
-                   stage, ring.expect(Tile::kBytes));
+        Tile::load(
+            map, {static_cast<int>(rows.entry), head, rows.first + key, keys - key, Config::tile_n},
+            stage, ring.expect(Tile::kBytes));
       }
       arch::warp_barrier();
       ring.advance();
@@ -143,8 +146,8 @@ class ForwardProducers {
 
   // Lanes take the boxes in turn.
   template <class Tile, class Ring>
-  CKT_DEVICE void load_pages(const map::RowMap& map, int64_t slot, int head, int first_key, int keys,
-                             const Ring& ring, uint32_t stage) const {
+  CKT_DEVICE void load_pages(const map::RowMap& map, int64_t slot, int head, int first_key,
+                             int keys, const Ring& ring, uint32_t stage) const {
     const Cache& cache = plan_.problem.cache;
     const int lane = arch::fresh_lane_index();
     CKT_KEEP_ROLLED

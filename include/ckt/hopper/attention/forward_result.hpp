@@ -35,9 +35,9 @@ CKT_DEVICE void write_result(const map::AttentionPlan& plan, const QueryItem& it
         }
       }
     } else {
-      const auto result = state.finish(problem.sinks.data
-                                           ? math::read(problem.sinks, sequence.index, place.head)
-                                           : state.kNothing);
+      const auto result =
+          state.finish(problem.sinks.data ? math::read(problem.sinks, sequence.index, place.head)
+                                          : state.kNothing);
       const int row = sequence.q.first + place.query;
       if (writes_once && problem.lse.data) {
         arch::global_store(problem.lse.row<float>(sequence.q.entry, place.head, row), result.lse);

@@ -54,8 +54,8 @@ CKT_DEVICE float half_of_pair(uint32_t pair, bool upper) {
 }
 
 // Rounds one of the lane's two rows. `row` is on 8 bytes, and `columns` is a multiple of 4, or zero
-// for a row that does not exist. All lanes call. Neighbours trade pairs, so that a quad writes whole
-// sectors.
+// for a row that does not exist. All lanes call. Neighbours trade pairs, so that a quad writes
+// whole sectors.
 template <class T, int N>
 CKT_DEVICE void store_row(const float (&values)[N], int half, float factor, T* row, int columns,
                           int lane) {

@@ -36,8 +36,9 @@ struct RowTile {
   }
 
   CKT_DEVICE static void prefetch(const map::RowMap& map, const RowBox& box) {
-    for_each_panel(map, box,
-                   [&](int, const arch::BoxCoordinates& at) { arch::tma_prefetch_to_l2(map.boxes, at); });
+    for_each_panel(map, box, [&](int, const arch::BoxCoordinates& at) {
+      arch::tma_prefetch_to_l2(map.boxes, at);
+    });
   }
 
   // Of the part from this row and column on.
@@ -69,7 +70,8 @@ struct RowTile {
   template <class Use>
   CKT_DEVICE static void for_each_panel(const map::RowMap& map, const RowBox& box, Use use) {
     const int count = larger(smaller(box.count, box.box_rows), 0);
-    const auto end = static_cast<int>(box.entry * map.entry_step + (box.first + count) * map.row_step);
+    const auto end =
+        static_cast<int>(box.entry * map.entry_step + (box.first + count) * map.row_step);
     CKT_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       use(panel, {panel * kPanelColumns, box.head, map.kPlaces - count, end, map.kPlaces});

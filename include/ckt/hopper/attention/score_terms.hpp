@@ -35,11 +35,13 @@ CKT_DEVICE void add_bias(float (&scores)[N], const BiasRef& bias, int64_t sequen
   CKT_UNROLL
   for (int half = 0; half < 2; ++half) {
     const int query = smaller(places.query(2 * half), bias.last_query);
-    rows[half] = static_cast<const char*>(values.data) +
-                 bytes * (sequence * values.entry_stride + places.head(2 * half) * values.head_stride +
-                          query * values.row_stride + places.key(0));
+    rows[half] =
+        static_cast<const char*>(values.data) +
+        bytes * (sequence * values.entry_stride + places.head(2 * half) * values.head_stride +
+                 query * values.row_stride + places.key(0));
   }
-  const uintptr_t starts = reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1]);
+  const uintptr_t starts =
+      reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1]);
   if (CKT_RARELY(arch::any_lane(values.column_stride != 1 || starts & (2 * bytes - 1) ||
                                 places.key(N - 1) > bias.last_key))) {
     return math::add_bias<N>(scores, bias, sequence, places);
@@ -52,8 +54,8 @@ CKT_DEVICE void add_bias(float (&scores)[N], const BiasRef& bias, int64_t sequen
   const auto add_pairs = [&]<class T>(T, auto add) {
     CKT_UNROLL
     for (int e = 0; e < N; e += 2) {
-      const auto pair =
-          arch::global_load(reinterpret_cast<const Array<T, 2>*>(rows[half_of(e)]) + column_of(e) / 2);
+      const auto pair = arch::global_load(reinterpret_cast<const Array<T, 2>*>(rows[half_of(e)]) +
+                                          column_of(e) / 2);
       scores[e] = add(scores[e], pair[0]);
       scores[e + 1] = add(scores[e + 1], pair[1]);
     }
@@ -62,7 +64,8 @@ CKT_DEVICE void add_bias(float (&scores)[N], const BiasRef& bias, int64_t sequen
     return math::with_bias(score, arch::to_float(term));
   };
   if (bias.is_boolean) {
-    add_pairs(uint8_t{}, [](float score, uint8_t keeps) { return keeps ? score : -math::kInfinity; });
+    add_pairs(uint8_t{},
+              [](float score, uint8_t keeps) { return keeps ? score : -math::kInfinity; });
   } else if (values.dtype == DType::fp32) {
     add_pairs(float{}, add_number);
   } else if (values.dtype == DType::fp16) {

@@ -27,8 +27,7 @@ class RowSoftmax {
     const float maxima[] = {__builtin_fmaxf(greatest[0], greatest[1]),
                             __builtin_fmaxf(greatest[2], greatest[3])};
     float bases[] = {bases_[0], bases_[1]};
-    const bool moves =
-        arch::any_lane(!(is_near(maxima[0], 0, rate) & is_near(maxima[1], 1, rate)));
+    const bool moves = arch::any_lane(!(is_near(maxima[0], 0, rate) & is_near(maxima[1], 1, rate)));
     if (moves) move_references(scores, maxima, rate, bases, factors);
 
     CKT_UNROLL
