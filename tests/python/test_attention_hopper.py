@@ -85,6 +85,17 @@ def test_gpu_scores_that_rise_or_are_huge(scale):
     assert ck.last_kernel().config.pipeline == "tma"
 
 
+@needs_hopper
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_gpu_huge_scores_give_each_query_s_gradient_to_one_key(dim):
+    arguments = backward_case(
+        dtype="bf16", seq_q=1, seq_k=300, dim=dim, scale=1e9, forward_on="gpu"
+    )
+    kernel = ck.KernelConfig(pipeline="tma")
+    _, _, dv = ck.attention_backward(**arguments, device="gpu", kernel=kernel)
+    np.testing.assert_array_equal(dv.astype(np.float32).sum(2), arguments["dout"][:, :, 0])
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [

@@ -32,6 +32,9 @@ CKT_DEVICE void forget_memory() { asm volatile("" ::: "memory"); }
 
 CKT_DEVICE int from_lane(int lane, int value) { return __shfl_sync(0xffffffffu, value, lane); }
 
+// Never fused with an addition.
+CKT_DEVICE float rounded_product(float x, float y) { return __fmul_rn(x, y); }
+
 // True in one lane of a converged warp, the same one each time.
 CKT_DEVICE bool elect_one() {
   uint32_t elected;

@@ -56,7 +56,9 @@ struct BackwardBlock {
   static constexpr int kDqPieceBytes = kDqPieceValues * sizeof(float);
 
   // A stage's statistics: an array of tile_m values for each of these.
-  enum Statistic { kExponent, kDelta, kLse, kStatistics };
+  // Without score terms there is no excess, and lse is in base 2, unless a flag in the excess's
+  // place says that one of the stage's is beyond kGreatestExponent.
+  enum Statistic { kLse, kDelta, kExcess, kIsCoarse = kExcess, kStatistics };
   static constexpr int kStatisticsBytes = kStatistics * Config::tile_m * sizeof(float);
 
   static constexpr int kVOffset = Keys::kBytes;

@@ -24,7 +24,10 @@ class BackwardStep {
         block_(block),
         key_warp_(key_warp),
         query_block_(query_block),
-        head_(head) {}
+        head_(head),
+        is_coarse_(!Config::score_terms &&
+                   arch::uniform(arch::lds_load<4>(
+                       block.lds, block.statistics_offset(Block::kIsCoarse))[0])) {}
 
   // From k.q to `for_dv`, the probabilities that dropout kept; and to `weights`, the probabilities
   // times the soft cap's derivative, and negated where they were dropped.
@@ -36,9 +39,16 @@ class BackwardStep {
       }
     } else {
       const float rate = problem_.scale * math::kLog2E;
-      with_statistic<kValues>(Block::kExponent, 0, [&](int e, float lse) {
-        values[e] = arch::exp2(values[e] * rate - lse);
-      });
+      if (CKT_RARELY(is_coarse_)) {
+        with_statistic<kValues>(Block::kLse, 0, [&](int e, float lse) {
+          const float score = arch::rounded_product(values[e], problem_.scale);
+          values[e] = arch::exp2((score - lse) * math::kLog2E);
+        });
+      } else {
+        with_statistic<kValues>(Block::kLse, 0, [&](int e, float lse) {
+          values[e] = arch::exp2(values[e] * rate - lse);
+        });
+      }
       if (CKT_RARELY(masks)) mask_values(values, 0);
       round_to_operand<T>(values, for_dv);
       round_to_operand<T>(values, weights);
@@ -112,7 +122,7 @@ class BackwardStep {
     math::add_bias<kPart>(values, problem_.bias, sequence.index, places(first));
     add_alibi<true>(values, problem_.slopes, sequence, places(first));
     with_statistic<kPart>(Block::kLse, first, [&](int e, float lse) { values[e] -= lse; });
-    with_statistic<kPart>(Block::kExponent, first, [&](int e, float excess) {
+    with_statistic<kPart>(Block::kExcess, first, [&](int e, float excess) {
       values[e] = arch::exp2(values[e] * math::kLog2E - excess);
     });
     if (CKT_RARELY(masks)) mask_values(values, first);
@@ -141,6 +151,7 @@ class BackwardStep {
   int key_warp_;
   int query_block_;
   int head_;
+  bool is_coarse_;
 };
 
 }  // namespace ckt::hopper

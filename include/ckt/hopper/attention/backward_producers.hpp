@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ckt/hopper/attention/backward_block.hpp"
-#include "ckt/math/scores.hpp"
+#include "ckt/hopper/attention/fragments.hpp"
 
 namespace ckt::hopper {
 
@@ -48,30 +48,32 @@ class BackwardProducers {
       const int lane = arch::fresh_lane_index();
       const int first = block * Config::tile_m + lane;
       const int64_t at = head * problem_.tokens() + item.first_token + first;
-      float values[kPerLane][Block::kStatistics];
+      float lse[kPerLane], delta[kPerLane], excess[kPerLane];
+      bool is_coarse = false;
       CKT_UNROLL
       for (int i = 0; i < kPerLane; ++i) {
         const auto read = [&](const float* array, float absent) {
           const bool exists = first + i * arch::kWaveSize < item.sequence.q.count;
           return exists ? arch::global_load(array + at + i * arch::kWaveSize) : absent;
         };
-        values[i][Block::kLse] = read(plan_.rows.lse, math::kInfinity);
-        values[i][Block::kDelta] = read(plan_.rows.delta, 0);
-        values[i][Block::kExponent] = Config::score_terms ? read(plan_.rows.excess, 0)
-                                                          : values[i][Block::kLse] * math::kLog2E;
+        lse[i] = read(plan_.rows.lse, math::kInfinity);
+        delta[i] = read(plan_.rows.delta, 0);
+        if constexpr (Config::score_terms) excess[i] = read(plan_.rows.excess, 0);
+        is_coarse |= __builtin_fabsf(lse[i]) > kGreatestExponent && lse[i] != math::kInfinity;
       }
+      is_coarse = Config::score_terms || arch::any_lane(is_coarse);
       block_.queries.wait_until_free();
-      float* stage =
-          reinterpret_cast<float*>(block_.lds.base + block_.statistics_offset(Block::kExponent));
+      const auto array = [&](typename Block::Statistic which) {
+        return reinterpret_cast<float*>(block_.lds.base + block_.statistics_offset(which));
+      };
       CKT_UNROLL
       for (int i = 0; i < kPerLane; ++i) {
-        CKT_UNROLL
-        for (int which = 0; which < (Config::score_terms ? Block::kStatistics : Block::kLse);
-             ++which) {
-          stage[which * Config::tile_m + i * arch::kWaveSize + Block::statistic_place(lane)] =
-              values[i][which];
-        }
+        const int place = i * arch::kWaveSize + Block::statistic_place(lane);
+        array(Block::kLse)[place] = lse[i] * (is_coarse ? 1 : math::kLog2E);
+        array(Block::kDelta)[place] = delta[i];
+        if constexpr (Config::score_terms) array(Block::kExcess)[place] = excess[i];
       }
+      if (!Config::score_terms && lane == 0) *array(Block::kIsCoarse) = is_coarse;
       block_.queries.fill();
       block_.queries.advance();
     });
@@ -138,9 +140,10 @@ class BackwardProducers {
     item.first_dq_tile = params_.dq.first_tile(sequence, problem_.is_packed(), Config::tile_m);
     const map::Span keys{item.first_key, item.first_key + Config::tile_n};
     item.blocks = sequence.band.queries_of(keys).blocks(Config::tile_m);
-    // Queries past the end need no mask, as their lse is infinite. Keys past the end do.
+    // Queries past the end need no mask, as their lse is infinite, unless a bias there could be
+    // NaN. Keys past the end do.
     map::Span of_all = sequence.band.queries_of_all(keys);
-    if (of_all.end == sequence.q.count) of_all.end += Config::tile_m - 1;
+    if (!Config::score_terms && of_all.end == sequence.q.count) of_all.end += Config::tile_m - 1;
     if (keys.end > sequence.band.keys) of_all = {};
     item.unmasked_blocks = of_all.whole_blocks(Config::tile_m);
     return true;

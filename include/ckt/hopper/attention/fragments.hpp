@@ -7,6 +7,10 @@
 
 namespace ckt::hopper {
 
+// Beyond this, what a softmax subtracts is too coarse in fp32 to go in one multiply-add with the
+// scale: the greatest score would no longer cancel.
+inline constexpr float kGreatestExponent = 512;
+
 CKT_DEVICE constexpr int half_of(int e) { return e / 2 % 2; }
 // Beyond the lane's first column.
 CKT_DEVICE constexpr int column_of(int e) { return 8 * (e / 4) + e % 2; }

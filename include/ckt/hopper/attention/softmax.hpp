@@ -39,8 +39,6 @@ class RowSoftmax {
 
  private:
   static constexpr float kSlack = 6;
-  // Beyond this, rate * reference is too coarse in fp32 to be subtracted in the one multiply-add.
-  static constexpr float kGreatestBase = 512;
 
   CKT_DEVICE bool is_near(float score, int half, float rate) const {
     return score * rate - bases_[half] <= kSlack;
@@ -61,7 +59,7 @@ class RowSoftmax {
       row.reference = moves ? maximum : row.reference;
       row.sum *= factors[half];
       const float base = row.reference * rate;
-      const bool is_fine = __builtin_fabsf(base) <= kGreatestBase;
+      const bool is_fine = __builtin_fabsf(base) <= kGreatestExponent;
       bases_[half] = is_fine ? base : -math::kInfinity;
       bases[half] = is_fine ? base : 0.0f;
       shifts[half] = is_fine || row.reference == -math::kInfinity ? 0.0f : row.reference;
