@@ -8,6 +8,7 @@ Candidate::Candidate(const Kernel& source) : Tiling(source) {
   if (style != Style::cpu) return;
   isa = source.row.text("isa");
   isa_is_present = cpu::supports(isa);
+  is_direct_on_cpu = source.row.text("pipeline") == "direct";
 }
 
 const Candidate& Candidate::of(const Kernel& kernel) {

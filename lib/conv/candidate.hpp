@@ -18,6 +18,7 @@ struct Candidate : tiled::Tiling {
   // CPU kernels
   std::string_view isa;
   bool isa_is_present = true;
+  bool is_direct_on_cpu = false;
 };
 
 }  // namespace ckt::conv_detail

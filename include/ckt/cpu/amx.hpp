@@ -63,17 +63,18 @@ CKT_INLINE void multiply_add_tiles() {
   }
 }
 
-// Reads and writes whole tiles. The words must be padded with zeros; spare rows may hold anything.
-template <class Sum, bool kIsTall, bool kIsWide>
-void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
+template <bool kIsTall, bool kIsWide>
+CKT_INLINE void start_tile(const float* earlier) {
   constexpr int kWidth = kIsWide ? 2 * kLanes : kLanes;
-  const auto [first_a, a_stride, first_b, words, earlier, sums, sums_stride] = product;
-  Lookahead lookahead = shared_lookahead;
   start_sums<0>(earlier, 0, kWidth);
   if (kIsWide) start_sums<1>(earlier, kLanes, kWidth);
   if (kIsTall) start_sums<2>(earlier, kLanes * kWidth, kWidth);
   if (kIsTall && kIsWide) start_sums<3>(earlier, kLanes * kWidth + kLanes, kWidth);
+}
 
+template <class Sum, bool kIsTall, bool kIsWide>
+CKT_INLINE void multiply_words(const float* first_a, int64_t a_stride, const float* first_b,
+                               int64_t words, Lookahead& lookahead) {
   // Tiles are not renamed, so each is loaded as long as possible after its last use.
   for (int64_t word = 0; word < words; word += kLanes) {
     const float* const a = first_a + word;
@@ -99,12 +100,25 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
     }
     lookahead.advance();
   }
-  shared_lookahead = lookahead;
+}
 
+template <bool kIsTall, bool kIsWide>
+CKT_INLINE void store_sums(float* sums, int64_t sums_stride) {
   store_tile<0>(sums, sums_stride);
   if (kIsTall) store_tile<2>(sums + kLanes * sums_stride, sums_stride);
   if (kIsWide) store_tile<1>(sums + kLanes, sums_stride);
   if (kIsTall && kIsWide) store_tile<3>(sums + kLanes * sums_stride + kLanes, sums_stride);
+}
+
+// Reads and writes whole tiles. The words must be padded with zeros; spare rows may hold anything.
+template <class Sum, bool kIsTall, bool kIsWide>
+void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
+  const auto [a, a_stride, b, words, earlier, sums, sums_stride] = product;
+  Lookahead lookahead = shared_lookahead;
+  start_tile<kIsTall, kIsWide>(earlier);
+  multiply_words<Sum, kIsTall, kIsWide>(a, a_stride, b, words, lookahead);
+  shared_lookahead = lookahead;
+  store_sums<kIsTall, kIsWide>(sums, sums_stride);
 }
 
 template <class Sum>
@@ -116,3 +130,17 @@ CKT_INLINE Microkernel microkernel_for(int64_t rows, int64_t vectors) {
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::amx
 #endif
+
+namespace ckt::cpu::CKT_CPU_ISA {
+
+// The matrix unit's, where there is one.
+template <class Sum>
+CKT_INLINE Microkernel microkernel_of_set(int64_t rows, int64_t vectors) {
+#if defined(CKT_CPU_AMX_BF16)
+  return amx::microkernel_for<Sum>(rows, vectors);
+#else
+  return microkernel_for<Sum>(rows, vectors);
+#endif
+}
+
+}  // namespace ckt::cpu::CKT_CPU_ISA

@@ -78,10 +78,18 @@ void store_transposed(const MatrixRef out, const Region region, const float* sum
       const int64_t columns = unknown(smaller<int64_t>(kLanes, region.columns - column));
 #pragma GCC unroll 1
       for (int j = 0; j < columns; ++j) {
-        store(first + row + (column + j) * out.column_stride, 1, region.rows - row, block[j]);
+        store(first + row * out.row_stride + (column + j) * out.column_stride, out.row_stride,
+              region.rows - row, block[j]);
       }
     }
   }
+}
+
+template <class T>
+CKT_INLINE void store_rows(const MatrixRef& out, const Region& region, float* sums) {
+  for_each_vector<T>(out, region, sums,
+                     [](T* to, int64_t stride, int64_t left, const float* sum)
+                         CKT_CPU_INLINED { store(to, stride, left, load(sum)); });
 }
 
 // An int32 result is stored as floats are, which changes no bit.
@@ -90,9 +98,7 @@ inline void store_result(const MatrixRef& out, const Region& region, float* sums
     if (out.row_stride == 1 && out.column_stride != 1 && region.rows >= 8) {
       return store_transposed<T>(out, region, sums);
     }
-    for_each_vector<T>(out, region, sums,
-                       [](T* to, int64_t stride, int64_t left, const float* sum)
-                           CKT_CPU_INLINED { store(to, stride, left, load(sum)); });
+    store_rows<T>(out, region, sums);
   });
 }
 

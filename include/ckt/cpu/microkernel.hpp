@@ -48,6 +48,30 @@ CKT_INLINE void multiply_word(const float* a, int64_t a_stride, const float* b,
   }
 }
 
+template <class Lanes, int kRows, int kVectors>
+CKT_INLINE void clear_sums(Lanes (&sums)[kRows][kVectors]) {
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    CKT_CPU_UNROLL
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = Lanes{};
+  }
+}
+
+template <class Lanes, int kRows, int kVectors>
+CKT_INLINE void store_sums(const TileProduct& product, Lanes (&sums)[kRows][kVectors]) {
+  const float* const earlier = product.earlier;
+  float* target = product.sums;
+  const int64_t target_stride = product.sums_stride;
+  CKT_CPU_UNROLL
+  for (int i = 0; i < kRows; ++i, target += target_stride) {
+    CKT_CPU_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      if (earlier) sums[i][j] += Lanes(load(earlier + (i * kVectors + j) * kLanes));
+      store(target + j * kLanes, Vector(sums[i][j]));
+    }
+  }
+}
+
 template <class Sum, int kRows, int kVectors>
 void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
   constexpr int kPrefetchedFloats = kPrefetchesB ? kVectors * kLanes : 0;
@@ -56,11 +80,7 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
   const float* const end = a + product.words;
   Lookahead lookahead = shared_lookahead;
   SumLanes<Sum> sums[kRows][kVectors];
-  CKT_CPU_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    CKT_CPU_UNROLL
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = SumLanes<Sum>{};
-  }
+  clear_sums(sums);
   const float* const earlier = product.earlier;
   const float* next_earlier = earlier;
   const float* const earlier_end = earlier ? earlier + kRows * kVectors * kLanes : nullptr;
@@ -90,17 +110,7 @@ void microkernel(const TileProduct& product, Lookahead& shared_lookahead) {
 #pragma GCC unroll 1
   for (; a != end; ++a, b += kTileColumns) multiply_word(a, kStripStride, b, sums);
   shared_lookahead = lookahead;
-
-  float* target = product.sums;
-  const int64_t target_stride = product.sums_stride;
-  CKT_CPU_UNROLL
-  for (int i = 0; i < kRows; ++i, target += target_stride) {
-    CKT_CPU_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      if (earlier) sums[i][j] += SumLanes<Sum>(load(earlier + (i * kVectors + j) * kLanes));
-      store(target + j * kLanes, Vector(sums[i][j]));
-    }
-  }
+  store_sums(product, sums);
 }
 
 using Microkernel = void (*)(const TileProduct&, Lookahead&);

@@ -174,19 +174,22 @@ __attribute__((noinline)) void widen_panels(const Words<T> panels, const PackedP
   }
 }
 
+template <class T, class Layout>
+CKT_INLINE void pack_elements(const Operand& operand, const Layout& layout) {
+  constexpr bool kSameWay = Layout::kVectorsRunAlongDepth;
+  if (operand.runs_along_depth() == kSameWay) {
+    copy_runs(Runs<T, kSameWay>{Words<T>(operand)}, layout);
+  } else {
+    // This is the longest code, and would gain little from a second decoder.
+    using Element = Conditional<kSameType<T, OcpByte>, AnyByte, T>;
+    transpose_runs(Runs<Element, !kSameWay>{Words<Element>(operand)}, layout);
+  }
+}
+
 // `Sum` is the type in which the operand's products are added.
 template <class Sum, class Layout>
 void pack(const Operand& operand, const Layout& layout) {
-  constexpr bool kSameWay = Layout::kVectorsRunAlongDepth;
-  with_operand_type<Sum>(operand.dtype, [&]<class T>(T) {
-    if (operand.runs_along_depth() == kSameWay) {
-      copy_runs(Runs<T, kSameWay>{Words<T>(operand)}, layout);
-    } else {
-      // This is the longest code, and would gain little from a second decoder.
-      using Element = Conditional<kSameType<T, OcpByte>, AnyByte, T>;
-      transpose_runs(Runs<Element, !kSameWay>{Words<Element>(operand)}, layout);
-    }
-  });
+  with_operand_type<Sum>(operand.dtype, [&]<class T>(T) { pack_elements<T>(operand, layout); });
 }
 
 }  // namespace ckt::cpu::CKT_CPU_ISA

@@ -215,6 +215,18 @@ CKT_INLINE void store(T* target, int64_t stride, int64_t count, Vector values) {
   scatter(target, stride, count, values);
 }
 
+// Lane i of the result is lane lanes[i] % kLanes of `values`.
+CKT_INLINE Vector permute(Vector values, Integers lanes) {
+#if defined(CKT_CPU_AVX512)
+  return _mm512_maskz_permutexvar_ps(kAllLanes, __m512i(lanes), values);
+#elif defined(CKT_CPU_AVX2)
+  return _mm256_permutevar8x32_ps(values, __m256i(lanes));
+#else
+  lanes &= kLanes - 1;
+  return Vector{values[lanes[0]], values[lanes[1]], values[lanes[2]], values[lanes[3]]};
+#endif
+}
+
 // Within each group of kGroup lanes, interleaves runs of kRun lanes from one half (0 or 1) of a's
 // group with those from the same half of b's.
 template <int kRun, int kGroup, int kHalf, class Lanes, int... kLane>

@@ -146,6 +146,9 @@ struct Words {
     if constexpr (kIsByte) {
       return from_bytes(gather_bytes<kPer>(source, kPer * depth_stride, depth_stride, left, kPer));
     } else if constexpr (kPer == 2) {
+#if defined(CKT_CPU_AVX512_BF16)
+      if (depth_stride == 1) return Vector(_mm512_maskz_loadu_epi16((1u << left) - 1, source));
+#endif
       return pair(gather(source, 2 * depth_stride, (left + 1) / 2),
                   gather(source + depth_stride, 2 * depth_stride, left / 2));
     } else {

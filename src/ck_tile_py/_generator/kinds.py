@@ -21,7 +21,7 @@ from .config import (
     field_type,
 )
 from .conv import is_own_layout
-from .cpu import CpuAttention, CpuGemm, CpuKernel
+from .cpu import CpuAttention, CpuConv, CpuGemm, CpuKernel
 from .elementwise import GEMM_HELPERS, Elementwise
 from .errors import ConfigError, nearest, shown
 from .measure import MEASURING_OPS, Measuring
@@ -55,7 +55,7 @@ CONV_KINDS: tuple[Kind, ...] = (
     WaveConv,
     # Narrow layers.
     NarrowConv,
-    # The CPU's.
+    CpuConv,
 )
 # The GPU kernels that planners launch, by op. They are in no registry, and take any type.
 HELPER_KINDS: dict[str, Kind] = {

@@ -1,0 +1,100 @@
+// The direct kernel's copy of the source. Each lane is one column of the result, of whichever
+// group, and holds its own group's channels. So no lane multiplies another group's values.
+#pragma once
+
+#include "ckt/cpu/conv/source.hpp"
+
+namespace ckt::cpu::CKT_CPU_ISA::conv {
+
+// For one slab: by z tap, plane and slot along y, plane along x, channel, and slot along x.
+class DirectPatch {
+ public:
+  DirectPatch(const ConvView& view, const ConvPhase& phase, const Box& box)
+      : view_(view),
+        phase_(phase),
+        box_(box),
+        y_planes_(phase.y.planes(box.height)),
+        x_planes_(phase.x.planes(box.width)),
+        y_slots_(phase.y.slots(box.height)),
+        x_slots_(phase.x.slots(box.width)),
+        line_stride_(x_planes_ * view.channels * x_slots_ * kLanes) {}
+
+  // In floats, with the room that fill() needs for itself.
+  CKT_INLINE int64_t size() const {
+    return lines() * line_stride_ + (x_slots_ * view_.channels + 1) * kLanes;
+  }
+  CKT_INLINE int64_t line_stride() const { return line_stride_; }
+
+  // Where the box's first pixel finds each tap's channels.
+  void find_offsets(int32_t* offsets) const {
+    for (int32_t z = 0; z < phase_.z.count; ++z) {
+      for (int32_t y = 0; y < phase_.y.count; ++y) {
+        const int64_t line =
+            (z * y_planes_ + y % y_planes_) * y_slots_ + y / y_planes_ * phase_.y.shift;
+        for (int32_t x = 0; x < phase_.x.count; ++x) {
+          const int64_t slot =
+              x % x_planes_ * view_.channels * x_slots_ + x / x_planes_ * phase_.x.shift;
+          for (int64_t channel = 0; channel < view_.channels; ++channel) {
+            *offsets++ = line * line_stride_ + (slot + channel * x_slots_) * kLanes;
+          }
+        }
+      }
+    }
+  }
+
+  // For at most a vector of columns.
+  void fill(const Columns& columns, float* patch) const {
+    const int64_t group = columns.first / view_.columns;
+    const int64_t groups = (columns.first + columns.count - 1) / view_.columns - group + 1;
+    const int64_t channels = groups * view_.channels, pitch = round_up(channels, kLanes);
+    const bool is_one_to_one = view_.channels == 1 && view_.columns == 1;
+    Integers firsts = {};
+    for (int lane = 0; !is_one_to_one && lane < columns.count; ++lane) {
+      firsts[lane] = ((columns.first + lane) / view_.columns - group) * view_.channels;
+    }
+    float* const staging = patch + lines() * line_stride_;
+    for (int64_t z = 0; z < phase_.z.count; ++z) {
+      for (int64_t y_plane = 0; y_plane < y_planes_; ++y_plane) {
+        for (int64_t y = box_.y; y < box_.y + y_slots_; ++y) {
+          const SourceLine line =
+              line_of(view_, phase_, box_.slab, z, y, y_plane, group, 0, channels);
+          for (int64_t x_plane = 0; x_plane < x_planes_; ++x_plane) {
+            read_pixels(view_, line, phase_.x.source_of(box_.x, x_plane), phase_.x.step, x_slots_,
+                        {is_one_to_one ? patch : staging, pitch});
+            if (!is_one_to_one) spread(staging, pitch, firsts, channels - view_.channels, patch);
+            patch += view_.channels * x_slots_ * kLanes;
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  CKT_INLINE int64_t lines() const { return phase_.z.count * y_planes_ * y_slots_; }
+
+  // `firsts` has each lane's first channel in a row, and `last` is the greatest of them.
+  CKT_INLINE void spread(const float* rows, int64_t pitch, Integers firsts, int64_t last,
+                         float* target) const {
+    const int64_t slots = x_slots_;
+    for (int64_t channel = 0; channel < view_.channels; ++channel, target += slots * kLanes) {
+      for (int64_t slot = 0; slot < slots; ++slot) {
+        store(target + slot * kLanes, permute(load(rows + slot * pitch + channel), firsts));
+      }
+      for (int32_t first = kLanes; first <= last; first += kLanes) {
+        for (int64_t slot = 0; slot < slots; ++slot) {
+          const Vector later = permute(load(rows + slot * pitch + channel + first), firsts);
+          store(target + slot * kLanes, firsts >= first ? later : load(target + slot * kLanes));
+        }
+      }
+    }
+  }
+
+  const ConvView& view_;
+  const ConvPhase& phase_;
+  const Box box_;
+  const int32_t y_planes_, x_planes_;
+  const int64_t y_slots_, x_slots_;
+  const int64_t line_stride_;
+};
+
+}  // namespace ckt::cpu::CKT_CPU_ISA::conv

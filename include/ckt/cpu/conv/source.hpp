@@ -1,0 +1,202 @@
+// Reads lines of pixels as rows of words. The source's strides, type and padding end here.
+#pragma once
+
+#include "ckt/cpu/conv/tasks.hpp"
+#include "ckt/cpu/pack.hpp"
+
+namespace ckt::cpu::CKT_CPU_ISA::conv {
+
+inline constexpr int kPer = kPerWord<float>;
+
+// The bf16 sets leave fp32 and fp16 to avx512.
+template <class Action>
+CKT_INLINE void with_element([[maybe_unused]] DType dtype, const Action& action) {
+  if constexpr (kMultipliesBf16) {
+    action(BFloat16{});
+  } else {
+    with_type(dtype, action);
+  }
+}
+
+CKT_INLINE const char* element_of(const ConvView& view, const ImageRef& tensor, int64_t offset) {
+  return static_cast<const char*>(tensor.data) + offset * view.size;
+}
+
+// GEMM's packing, less the types that convolution lacks.
+template <class Layout>
+__attribute__((noinline)) void pack_words(const Operand& operand, const Layout& layout) {
+  with_element(operand.dtype, [&]<class T>(T) { pack_elements<T>(operand, layout); });
+}
+
+// For channels-first lines, whose elements are adjacent. It keeps one pixel in every `step`.
+template <class T>
+__attribute__((noinline)) void transpose_pixels(const Words<T> source, const int64_t step,
+                                                const PackedRows rows) {
+  const int64_t words = source.words(), whole_words = source.depth / kPer;
+  for (int64_t word = 0; word < words; word += kLanes) {
+    float* target = rows.at(0, word);
+    for (int64_t pixel = 0; pixel < source.lines;) {
+      // The last block overlaps the one before, rather than be ragged.
+      const int64_t first = larger<int64_t>(smaller(pixel, source.lines - kLanes), 0);
+      Vector block[kLanes];
+      if (source.lines >= kLanes && word + kLanes <= whole_words) {
+        const T* from = source.at(first, word);
+        CKT_CPU_UNROLL
+        for (int i = 0; i < kLanes; ++i, from += kPer * source.depth_stride) {
+          __builtin_prefetch(from + 2 * kCacheLineBytes / sizeof(T), 0, 2);
+          block[i] = source.dense_across(from);
+        }
+      } else {
+        CKT_CPU_UNROLL
+        for (int i = 0; i < kLanes; ++i) block[i] = Vector{};
+        const int64_t present = unknown(smaller<int64_t>(kLanes, words - word));
+        for (int i = 0; i < present; ++i) block[i] = source.across(first, word + i);
+      }
+      transpose(block);
+      const int64_t end = smaller(first + kLanes, source.lines);
+      for (; pixel < end; pixel += step, target += rows.stride) store(target, block[pixel - first]);
+    }
+  }
+}
+
+// Each line of `pixels` becomes a row, in order, padded with zeros to whole vectors. Rows of less
+// than a vector may therefore follow each other with no gap.
+inline void copy_pixels(const Operand& pixels, const PackedRows& rows) {
+  constexpr int64_t kMostSkipped = 4;
+  with_element(pixels.dtype, [&]<class T>(T) {
+    Words<T> source(pixels);
+    const int64_t step = pixels.line_stride;
+    if (pixels.depth_stride == 1 || step < 1 || step > kMostSkipped || pixels.lines < 3) {
+      return copy_runs(Runs<T, true>{source}, rows);
+    }
+    source.line_stride = 1;
+    source.lines = (pixels.lines - 1) * step + 1;
+    transpose_pixels(source, step, rows);
+  });
+}
+
+CKT_INLINE void clear_rows(const PackedRows& rows, int64_t first, int64_t end, int64_t words) {
+  for (int64_t row = first; row < end; ++row) {
+    // Or the compiler would call memset for each row.
+    for (int64_t word = 0; word < words; word += kLanes) {
+      store(unknown(rows.at(row, word)), Vector{});
+    }
+  }
+}
+
+// Some channels of the source's pixels along x. A line in the padding has no data.
+struct SourceLine {
+  const char* data;
+  int64_t channels;
+};
+
+// `channel` counts from the group's first. `y` may lie beyond the phase's positions.
+CKT_INLINE SourceLine line_of(const ConvView& view, const ConvPhase& phase, int64_t slab,
+                              int64_t z_tap, int64_t y, int64_t y_tap, int64_t group,
+                              int64_t channel, int64_t channels) {
+  const int64_t image = phase.z.length == 1 ? slab : slab / phase.z.length;
+  const int64_t source_z = phase.z.source_of(slab - image * phase.z.length, z_tap);
+  const int64_t source_y = phase.y.source_of(y, y_tap);
+  if (source_z < 0 || source_z >= view.source_lengths[0] || source_y < 0 ||
+      source_y >= view.source_lengths[1]) {
+    return {nullptr, channels};
+  }
+  const ImageRef& source = view.source;
+  const int64_t offset = image * source.entry_stride + source_z * source.axis_strides[0] +
+                         source_y * source.axis_strides[1] + group * source.group_stride +
+                         channel * source.channel_stride;
+  return {element_of(view, source, offset), channels};
+}
+
+// These pixels all lie in the source.
+CKT_INLINE Operand pixels_of(const ConvView& view, const SourceLine& line, int64_t first,
+                             int64_t step, int64_t count) {
+  const int64_t stride = view.source.axis_strides[2];
+  return {line.data + first * stride * view.size,
+          count > 1 ? step * stride : 0,
+          view.source.channel_stride,
+          count,
+          line.channels,
+          view.dtype,
+          view.size};
+}
+
+// As copy_pixels(), for the pixels at first + i * step. Those outside the source are zeros.
+__attribute__((noinline)) inline void read_pixels(const ConvView& view, const SourceLine& line,
+                                                  int64_t first, int64_t step, int64_t count,
+                                                  const PackedRows rows) {
+  const auto before = [&](int64_t position) {
+    const int64_t distance = position - first;
+    if (distance <= 0) return int64_t{0};
+    if (distance > (count - 1) * step) return count;
+    return step == 1 ? distance : ceil_div(distance, step);
+  };
+  const int64_t words = ceil_div(line.channels, kPer);
+  const int64_t begin = line.data ? before(0) : count;
+  const int64_t end = line.data ? before(view.source_lengths[2]) : count;
+  clear_rows(rows, 0, begin, words);
+  if (begin < end) {
+    Operand pixels = pixels_of(view, line, first + begin * step, step, end - begin);
+    if (pixels.depth_stride == 1 && pixels.line_stride == pixels.depth &&
+        rows.stride * kPer == pixels.depth) {
+      pixels.depth *= pixels.lines;
+      pixels.lines = 1;
+    }
+    copy_pixels(pixels, {rows.at(begin, 0), rows.stride});
+  }
+  clear_rows(rows, end, count, words);
+}
+
+inline constexpr int64_t kStagingWords = 16 * 1024;
+
+// Gives each of `width` positions from `x` on a row: the channels of each of the chunk's taps along
+// x, then zeros to a whole vector. It may write up to a vector beyond the chunk's words.
+inline void unfold_line(const ConvView& view, const PhaseAxis& axis, const Chunk& chunk,
+                        const SourceLine& line, int64_t x, int64_t width, const PackedRows rows,
+                        float* staging) {
+  if (!line.data) return clear_rows(rows, 0, width, chunk.words);
+  const int64_t words = ceil_div(line.channels, kPer), taps = chunk.x_taps;
+  const int64_t first = axis.source_of(x, chunk.x_tap);
+  const int64_t span = axis.source_of(x + width - 1, chunk.x_tap + taps - 1) - first + 1;
+  const int64_t pitch = words < kLanes ? words : round_up(words, kLanes);
+  const bool is_slow_to_read = words < kLanes || view.source.channel_stride != 1;
+  if (is_slow_to_read && span < width * taps && span * pitch + kLanes <= kStagingWords) {
+    // Read once for all the taps.
+    read_pixels(view, line, first, 1, span, {staging, pitch});
+    const bool taps_follow_on = axis.source_step == 1 && pitch == words;
+    const int64_t runs = taps_follow_on ? 1 : taps, length = taps_follow_on ? chunk.words : words;
+    const int64_t step = axis.step * pitch;
+    for (int64_t run = 0; run < runs; ++run) {
+      const float* from = staging + run * axis.source_step * pitch;
+      float* to = rows.at(0, run * words);
+      for (int64_t i = 0; i < width; ++i, from += step, to += rows.stride) {
+        for (int64_t word = 0; word < length; word += kLanes) store(to + word, load(from + word));
+      }
+    }
+  } else {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      read_pixels(view, line, first + tap * axis.source_step, axis.step, width,
+                  {rows.at(0, tap * words), rows.stride});
+    }
+  }
+  if (chunk.words % kLanes != 0) clear_rows({rows.at(0, chunk.words), rows.stride}, 0, width, 1);
+}
+
+// The lines that a chunk's taps along y read for a box, each kept once.
+struct PatchLines {
+  CKT_INLINE PatchLines(const PhaseAxis& axis, const Chunk& chunk, const Box& box)
+      : shift(axis.shift),
+        per_tap(smaller(shift, box.height)),
+        count(box.height + (chunk.y_taps - 1) * per_tap) {}
+
+  // From the box's first, as the chunk's first tap sees it.
+  CKT_INLINE int64_t position_of(int64_t line) const {
+    return per_tap == shift ? line : line / per_tap * shift + line % per_tap;
+  }
+
+  int64_t shift;
+  int64_t per_tap;
+  int64_t count;
+};
+
+}  // namespace ckt::cpu::CKT_CPU_ISA::conv
