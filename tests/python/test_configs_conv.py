@@ -129,6 +129,9 @@ def test_cks_default_tile_is_corrected():
     document["kernels"][1]["algorithm"]["num_groups_to_merge"] = 4
     with pytest.warns(UserWarning, match=r"(?s)merge: our kernels have no such.*tile_m: 1 -> 64"):
         assert [kernel.config.tile_m for kernel in read(document)] == [64, 64]
+    document["kernels"][0]["algorithm"]["tile_k"] = 128
+    with pytest.warns(UserWarning, match=r"tile_k: 128 -> 64 \(it needs 98304 bytes of LDS"):
+        read(document)
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,9 @@ def resolve(config: KernelConfig) -> tuple[KernelConfig, list[Correction]]:
         if type(new) is not type(old) or new != old:
             # What was wrong at the start, or else what keeping this value would have broken.
             kept = examine({**given_fields(resolved), name: old})[1]
-            direct = (each.text for each in [*problems, *kept] if name in each.fields)
+            # A rule that another field's change has mended is no reason for this one.
+            lasting = [each for each in problems if each.rule in {other.rule for other in kept}]
+            direct = (each.text for each in [*lasting, *kept, *problems] if name in each.fields)
             reason = reasons.get(name) or next(direct, None) or [*problems, *kept][0].text
             corrections.append(Correction(name, old, new, reason))
     return resolved, corrections
