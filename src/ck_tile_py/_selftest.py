@@ -16,6 +16,8 @@ from ._attention_validation import (
     backward_error_ratios,
     kvcache_error_ratios,
 )
+from ._conv import conv, conv_backward_data, conv_backward_weight
+from ._conv_validation import conv_error_ratio
 from ._devices import built_targets, devices
 from ._elementwise import add
 from ._errors import BuildError, DeviceError
@@ -82,7 +84,12 @@ def run_on(device: str) -> Iterator[Outcome]:
 
 
 def _cases(size: int) -> Iterator[_Case]:
-    families = {"gemm": _gemm_cases, "attention": _attention_cases, "elementwise": _add_cases}
+    families = {
+        "gemm": _gemm_cases,
+        "conv": _conv_cases,
+        "attention": _attention_cases,
+        "elementwise": _add_cases,
+    }
     for family, cases in families.items():
         if family not in LEFT_OUT:
             yield from cases(size, partial(random_array, np.random.default_rng(0)))
@@ -123,6 +130,47 @@ def _gemm_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     yield gemm_case("fp8 rcr, scales", a, b, scale_a=0.5, scale_b=draw((1, half), "fp32"))
     yield gemm_case("int8 rcr", draw((half, half), "int8"), draw((half, half), "int8").T)
     yield grouped_case("bf16", [size // 8 + 3, 0, size // 4, 1], half, half)
+
+
+def _conv_cases(size: int, draw: _Draw) -> Iterator[_Case]:
+    images, width = max(size // 256, 2), size // 16
+    length = 7 if size <= 256 else 27
+
+    def case(
+        function: Callable[..., Any],
+        dtype: str,
+        x_shape: tuple[int, ...],
+        w_shape: tuple[int, ...],
+        words: str = "",
+        **options: Any,
+    ) -> _Case:
+        op, stride = function.__name__, options.get("stride", 1)
+        options["padding"] = "same"
+        pixels = (x_shape[0], *(-(-each // stride) for each in x_shape[1:-1]))
+        x, w, dy = (draw(shape, dtype) for shape in (x_shape, w_shape, (*pixels, w_shape[0])))
+        operands = {
+            "conv": (x, w),
+            "conv_backward_data": (dy, w, x_shape),
+            "conv_backward_weight": (x, dy, w_shape),
+        }[op]
+        sizes = " by ".join("x".join(map(str, shape)) for shape in (x_shape, w_shape))
+        return _Case(
+            f"{op} {sizes} {dtype}{words}",
+            partial(function, *operands, **options),
+            lambda result: conv_error_ratio(op, result, *operands, rows=_CHECKED_ROWS, **options),
+            2.0 * math.prod(pixels) * w.size,
+            "GFLOP/s",
+        )
+
+    x, w = (images, length, length, width), (width, 3, 3, width)
+    fused = {"bias": draw((width,), "fp32"), "activation": "relu"}
+    yield case(conv, "fp16", x, w, ", bias, relu", **fused)
+    yield case(conv_backward_data, "bf16", x, w, ", stride 2", stride=2)
+    yield case(conv_backward_weight, "bf16", x, w)
+    yield case(conv, "fp32", (images, 5, 6, length, 12), (20, 3, 3, 3, 6), ", 2 groups", groups=2)
+    yield case(conv, "fp16", x, (width, 7, 7, 1), ", depthwise", groups=width)
+    stem = (images, 4 * length, 4 * length, 3), (64, 7, 7, 3)
+    yield case(conv, "bf16", *stem, ", stride 2", stride=2)
 
 
 def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:

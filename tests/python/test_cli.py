@@ -58,6 +58,7 @@ def test_selftest_covers_each_device_and_times_only_real_ones():
     for section in sections:
         assert "gemm_" in section
         assert "add_" in section
+        assert all(f"conv{op}_" in section for op in ("", "_backward_data", "_backward_weight"))
         assert all(f"attention{op}_" in section for op in ("", "_backward", "_kvcache"))
         assert ("/s" in section) != section.startswith("sim:")
     assert "passed" in summary
@@ -70,7 +71,22 @@ def test_selftest_fails_on_one_wrong_element(monkeypatch):
         return result
 
     monkeypatch.setattr(_selftest, "gemm", slightly_wrong)
-    assert "7 of 17 checks FAILED" in ck_tile("selftest --device cpu", status=1)
+    assert "7 of 23 checks FAILED" in ck_tile("selftest --device cpu", status=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "count"), [("conv", 4), ("conv_backward_data", 1), ("conv_backward_weight", 1)]
+)
+def test_selftest_checks_convolution(monkeypatch, op, count):
+    def slightly_wrong(*arrays, **keywords):
+        result = getattr(ck, op)(*arrays, **keywords)
+        result.flat[-1] += 4
+        return result
+
+    slightly_wrong.__name__ = op
+    monkeypatch.setattr(_selftest, op, slightly_wrong)
+    monkeypatch.setattr(_selftest, "LEFT_OUT", ("gemm", "attention"))
+    assert f"{count} of 9 checks FAILED" in ck_tile("selftest --device cpu", status=1)
 
 
 def test_selftest_checks_attention_and_skips_a_family_that_is_not_built(monkeypatch):
@@ -80,7 +96,7 @@ def test_selftest_checks_attention_and_skips_a_family_that_is_not_built(monkeypa
         return dq, dk, dv
 
     monkeypatch.setattr(_selftest, "attention_backward", slightly_wrong)
-    monkeypatch.setattr(_selftest, "LEFT_OUT", ("gemm",))
+    monkeypatch.setattr(_selftest, "LEFT_OUT", ("gemm", "conv"))
     assert "1 of 9 checks FAILED" in ck_tile("selftest --device cpu", status=1)
 
 
