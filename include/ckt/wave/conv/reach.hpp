@@ -49,8 +49,10 @@ struct Reach {
       const uint32_t from = inside(wraps ? 0 : low.positions[a], smaller(window, 0));
       const uint32_t to = inside(wraps ? geometry.axes[a].positions.divisor - 1 : high.positions[a],
                                  larger(window, 0));
-      start += from * source.axis_strides[a];
-      span += (to - from) * source.axis_strides[a];
+      // Loaded all at once, the strides would not fit the scalar registers.
+      const int64_t stride = arch::afresh(source).axis_strides[a];
+      start += from * stride;
+      span += (to - from) * stride;
       wraps |= low.positions[a] != high.positions[a];
     }
     return {start, is_beyond_a_buffer<T>(span)};
