@@ -173,12 +173,14 @@ def test_the_same_call_gives_the_same_bits(device, direction, layer):
 @each_direction
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 def test_workspace_does_not_grow_with_the_filter_s_area(device, direction, layout):
-    sizes = {"n": 2, "size": (32, 32), "c": 8, "k": 8, "padding": "same", "layout": layout}
+    # Each block may keep its own sums of dw, so the input must more than fill a real chip.
+    images = 256 if device == "gpu" else 2
+    sizes = {"n": images, "size": (32, 32), "c": 8, "k": 8, "padding": "same", "layout": layout}
     taken = {}
     for taps in (3, 9):
         case = conv_case(direction, taps=taps, schedule=ck.DataParallel(), **sizes)
         before = _runtime.workspace_bytes()
-        case.check(device)
+        case.check(device, rows=16)
         taken[taps] = _runtime.workspace_bytes() - before
     unfolding = (9 * 9 - 3 * 3) * case.x.nbytes
     assert taken[9] - taken[3] < unfolding / 8
