@@ -16,13 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import DEVICES, EVERY_DEVICE, arch_of, draw, needs_gpu, placed, run, small_integers
+from support import DEVICES, draw, needs_gpu, placed, run, small_integers
 
 import ck_tile_py as ck
 from ck_tile_py._conv_validation import conv_error_ratio
 from ck_tile_py._interop import numpy_dtype
 from ck_tile_py._reference.conv_geometry import Geometry
-from ck_tile_py._registry import kernels_of
 
 OPS = {
     "forward": "conv",
@@ -33,10 +32,13 @@ DIRECTIONS = list(OPS)
 RESULTS = {"forward": "y", "backward_data": "x", "backward_weight": "w"}
 _GEOMETRY = ("stride", "padding", "dilation", "groups")
 
-# A GPU that may choose only among the wave kernels, which on Hopper it would often pass over.
-GPU_WAVE = pytest.param("gpu_wave", marks=needs_gpu)
+# A suffix names the kind of kernel to run wherever one accepts the problem. The model alone would
+# pass over Hopper's wave kernels, and over the others at the edges of what they accept.
+GPU_WAVE, GPU_TMA, GPU_DIRECT = (
+    pytest.param(f"gpu_{kind}", marks=needs_gpu) for kind in ("wave", "tma", "direct")
+)
 BACK_ENDS = [*DEVICES, GPU_WAVE]
-EVERY_BACK_END = [*EVERY_DEVICE, GPU_WAVE]
+EACH_KIND = ["cpu", "sim:gfx942_wave", "sim:gfx942_direct", GPU_WAVE, GPU_TMA, GPU_DIRECT]
 
 
 # Layers that take different kernels, as options of `conv_case`.
@@ -60,17 +62,17 @@ def kind_of(kernel):
 
 
 @functools.cache
-def _wave_dispatcher(arch):
-    registry = ck.Registry("wave")
-    for kernel in kernels_of(arch).values():
-        if kernel.op in OPS.values() and kind_of(kernel) == "wave":
-            registry.add(kernel)
-    return ck.Dispatcher(registry)
+def _dispatcher_for(kind):
+    def prefer(_, candidates):
+        return next((each for each in candidates if kind_of(each) == kind), candidates[0])
+
+    return ck.Dispatcher(strategy=prefer)
 
 
 def kernel_on(device, kernel=None):
-    """The value of `kernel=` for one of EVERY_BACK_END."""
-    return _wave_dispatcher(arch_of("gpu"))._passed(kernel) if device == "gpu_wave" else kernel
+    """The value of `kernel=` for a device that may have a suffix."""
+    kind = device.partition("_")[2]
+    return _dispatcher_for(kind)._passed(kernel) if kind else kernel
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Case:
     def run(self, device, kernel=None):
         """A copy of the result. Arrays keep their strides, on a GPU too; no other byte changes."""
         keywords = {**self.keywords, "out": self.out, "kernel": kernel_on(device, kernel)}
-        return run(getattr(ck, self.op), device.removesuffix("_wave"), *self.operands, **keywords)
+        return run(getattr(ck, self.op), device.partition("_")[0], *self.operands, **keywords)
 
     def check(self, device, kernel=None, rows=None):
         result = self.run(device, kernel)

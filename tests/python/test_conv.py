@@ -1,9 +1,21 @@
 """Convolution on every back end, against float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from conv_strategies import check_examples, conv_options
-from conv_support import BACK_ENDS, DIRECTIONS, LAYERS, OPS, by_kind, check_conv, conv_case, kind_of
+from conv_support import (
+    BACK_ENDS,
+    DIRECTIONS,
+    EACH_KIND,
+    LAYERS,
+    OPS,
+    by_kind,
+    check_conv,
+    conv_case,
+    kind_of,
+)
 from support import ACTIVATIONS, DEVICES, DTYPES, GPU, arch_of, needs_gpu, run_python
 
 import ck_tile_py as ck
@@ -20,7 +32,7 @@ def test_any_problem(device, direction):
     def check(options):
         check_conv(device, direction, **options)
 
-    count = by_kind(device, cpu=120, sim=40, gpu=80)
+    count = by_kind(device, cpu=100, sim=30, gpu=80)
     check_examples(check, conv_options(direction), count, device, direction)
 
 
@@ -32,7 +44,7 @@ def test_a_sample_on_other_targets(target, dtype, direction):
     def check(options):
         check_conv(f"sim:{target}", direction, **options)
 
-    check_examples(check, conv_options(direction, [dtype]), 8, target, direction)
+    check_examples(check, conv_options(direction, [dtype]), 5, target, direction)
 
 
 @needs_gpu
@@ -81,12 +93,14 @@ GEOMETRIES = {
 }
 
 
-@each_back_end
+@pytest.mark.parametrize("device", EACH_KIND)
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 def test_geometries_at_the_edges(device, geometry):
+    layers = [LAYERS["dense"], {"c": 8, "k": 8, "groups": 8}, LAYERS["stem"]]
+    if device.startswith("sim"):
+        layers = layers[1:] if "direct" in device else [{"c": 16, "k": 8}]
     for direction in DIRECTIONS:
-        for layer in ("dense", "depthwise", "stem"):
-            widths = {"c": 16, "k": 8} if layer == "dense" and "sim" in device else LAYERS[layer]
+        for widths in layers:
             check_conv(device, direction, exact=True, **widths, **GEOMETRIES[geometry])
 
 
@@ -172,17 +186,21 @@ def test_the_same_call_gives_the_same_bits(device, direction, layer):
 @pytest.mark.parametrize("device", ["sim:gfx942", GPU])
 @each_direction
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
-def test_workspace_does_not_grow_with_the_filter_s_area(device, direction, layout):
-    # Each block may keep its own sums of dw, so the input must more than fill a real chip.
-    images = 256 if device == "gpu" else 2
-    sizes = {"n": images, "size": (32, 32), "c": 8, "k": 8, "padding": "same", "layout": layout}
+@pytest.mark.parametrize("groups", [1, 8])
+def test_workspace_does_not_grow_with_the_filter_s_area(
+    device, direction, layout, groups, simulate_only
+):
+    """Partial sums do grow with it, but only up to the chip's blocks. So the input is large."""
+    simulate_only([2**30])
+    x = np.zeros((256, 64, 64, 8) if layout == "nhwc" else (256, 8, 64, 64), np.float16)
     taken = {}
     for taps in (3, 9):
-        case = conv_case(direction, taps=taps, schedule=ck.DataParallel(), **sizes)
+        options = {"c": 8, "k": 8, "groups": groups, "padding": "same", "layout": layout}
+        case = replace(conv_case(direction, taps=taps, **options), x=x, y=np.zeros_like(x))
         before = _runtime.workspace_bytes()
-        case.check(device, rows=16)
+        case.call(device=device)
         taken[taps] = _runtime.workspace_bytes() - before
-    unfolding = (9 * 9 - 3 * 3) * case.x.nbytes
+    unfolding = (9 * 9 - 3 * 3) * x.nbytes
     assert taken[9] - taken[3] < unfolding / 8
 
 

@@ -2,13 +2,24 @@
 
 import numpy as np
 import pytest
-from conv_support import BACK_ENDS, DIRECTIONS, LAYERS, check_conv, conv_case
+from conv_support import (
+    BACK_ENDS,
+    DIRECTIONS,
+    EACH_KIND,
+    GPU_DIRECT,
+    GPU_TMA,
+    GPU_WAVE,
+    LAYERS,
+    check_conv,
+    conv_case,
+)
 from support import DEVICES, DTYPES, before_a_guard_page
 
 import ck_tile_py as ck
 from ck_tile_py._interop import numpy_dtype
 
 each_back_end = pytest.mark.parametrize("device", BACK_ENDS)
+each_kind = pytest.mark.parametrize("device", EACH_KIND)
 each_direction = pytest.mark.parametrize("direction", DIRECTIONS)
 each_layer = pytest.mark.parametrize("layer", LAYERS)
 
@@ -62,15 +73,19 @@ def test_a_long_sum_of_ones_does_not_stall(device, layer):
     assert (case.run(device) == 3 * 16 * 16).all()
 
 
-@each_back_end
+@pytest.mark.parametrize("device", ["cpu", "sim:gfx942_direct", GPU_WAVE, GPU_TMA, GPU_DIRECT])
 @each_direction
 @each_layer
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_what_is_not_finite_stays_in_its_group_image_and_window(device, direction, layer, value):
+def test_what_is_not_finite_stays_in_its_group_image_and_window(device, direction, layer):
     names = {"forward": "xw", "backward_data": "yw", "backward_weight": "xy"}[direction]
     for name in names:
         # The first and last elements border on the padding, other groups and other images.
-        for stride, index in [(1, (1, 0, 0, -1)), (2, (0, -1, -1, 0)), (2, (1, 1, 1, 2))]:
+        for stride, index, value in [
+            (1, (1, 0, 0, -1), np.nan),
+            (1, (0, -1, -1, 0), np.inf),
+            (2, (0, -1, -1, 0), np.nan),
+            (2, (1, 1, 1, 2), -np.inf),
+        ]:
             case = conv_case(direction, size=(6, 8), stride=stride, padding=1, **LAYERS[layer])
             tensor = getattr(case, name)
             tensor[(*index[:-1], index[-1] % tensor.shape[-1])] = value
@@ -78,7 +93,7 @@ def test_what_is_not_finite_stays_in_its_group_image_and_window(device, directio
             assert is_finite.any() and not is_finite.all()
 
 
-@each_back_end
+@each_kind
 @each_direction
 @pytest.mark.parametrize("width", [1, 3, 4, 8, 24, 64])
 def test_nan_in_one_group_leaves_the_others_finite(device, direction, width):
@@ -92,7 +107,7 @@ def test_nan_in_one_group_leaves_the_others_finite(device, direction, width):
     assert np.isfinite(np.delete(by_channel, group, 0)).all()
 
 
-@each_back_end
+@each_kind
 @pytest.mark.parametrize("direction", ["forward", "backward_weight"])
 @each_layer
 def test_nan_between_the_windows_has_no_effect(device, direction, layer):

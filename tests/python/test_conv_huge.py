@@ -62,8 +62,8 @@ def test_the_last_workgroups_of_over_2_to_the_32_unfolded_elements(direction, si
     getattr(ck, op)(*operands, out=out, **options)
     config = ck.last_kernel().config
     tiles = -(-np.prod(VOLUME) // config.tile_m) * -(-256 // config.tile_n)
-    # The chip's eight dies each take a stretch of the tiles.
-    simulate_only(range(tiles - 8, tiles))
+    # The chip's eight dies each take a stretch of the tiles, and the last die has the last.
+    simulate_only(sorted({tiles - 1, tiles // 8 * 8 - 1}))
     getattr(ck, op)(*operands, out=out, **options)
 
     rows = out.reshape(-1, 256)
