@@ -1,7 +1,5 @@
 #include "selector.hpp"
 
-#include <atomic>
-
 #include "ckt/host/errors.hpp"
 #include "ckt/host/recent_choices.hpp"
 #include "key.hpp"
@@ -13,13 +11,6 @@ namespace {
 using Kind = Schedule::Kind;
 
 constexpr const char* kTooManyItems = "its 31-bit item numbers cannot cover the problem";
-
-std::atomic<uint64_t> selectors_made = 0;
-
-const Candidate& candidate_of(const Kernel& kernel) {
-  static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
-  return candidates.get(&kernel, [&] { return Candidate(kernel); });
-}
 
 bool suits(const Schedule& schedule, Op op) {
   return schedule.kind != Kind::stream_k && (op != Op::backward || splits_of(schedule) == 1) &&
@@ -38,7 +29,7 @@ void require_valid_schedule(const Request& request) {
 class Selector::AttentionJudge final : public Judge {
  public:
   AttentionJudge(const Selector& selector, const Request& request)
-      : selector_(selector), request_(request), own_(selector.of(request.op)) {}
+      : selector_(selector), request_(request), own_(selector.of_op(request.op)) {}
 
   KernelTable& table() const override { return attention_table(); }
   std::span<const Kernel* const> kernels() const override { return own_.kernels; }
@@ -92,43 +83,26 @@ class Selector::AttentionJudge final : public Judge {
 };
 
 Selector::Selector(const Policy& policy, const Target& target, int compute_units)
-    : serial_(++selectors_made),
-      policy_(&policy),
-      target_(&target),
-      machine_(target, compute_units) {
-  for (const Op op : {Op::forward, Op::backward, Op::cache}) {
-    OfOp& own = by_op_[static_cast<int>(op)];
-    own.kernels = policy.kernels(attention_table(), name_of(op), target);
-    for (const Kernel* kernel : own.kernels) own.candidates.push_back(&candidate_of(*kernel));
-  }
-}
-
-const Selector& Selector::of(const Policy& policy, const Target& target, int compute_units) {
-  return policy.derived<Selector>(target, compute_units,
-                                  [&] { return Selector(policy, target, compute_units); });
-}
+    : SelectorBase(policy, target, compute_units, attention_table(),
+                   {name_of(Op::forward), name_of(Op::backward), name_of(Op::cache)}) {}
 
 Choice Selector::choose(const Request& request, const Device* device) const {
   require_valid_schedule(request);
-  const Site site{*target_, machine_.compute_units, device};
-  const AttentionJudge judge(*this, request);
-  const auto decision = decide(*policy_, site, judge);
-  if (!decision) refuse(*policy_, site, judge);
-  return {of(request.op).candidates[decision->position], *decision};
+  const Decision decision = decide_or_refuse(AttentionJudge(*this, request), device);
+  return {of_op(request.op).candidates[decision.position], decision};
 }
 
 Explanation Selector::explain(const Request& request, const Device* device) const {
   require_valid_schedule(request);
-  return ckt::explain(*policy_, {*target_, machine_.compute_units, device},
-                      AttentionJudge(*this, request));
+  return ckt::explain(*policy_, site_of(device), AttentionJudge(*this, request));
 }
 
 Choice Selector::insist(const Request& request) const {
   const Kernel& kernel = *request.options.kernel;
   require_match(kernel, name_of(request.op), *target_);
-  if (request.options.policy) policy_->require_own(kernel, of(request.op).kernels);
+  if (request.options.policy) policy_->require_own(kernel, of_op(request.op).kernels);
   require_valid_schedule(request);
-  const Candidate& candidate = candidate_of(kernel);
+  const Candidate& candidate = candidate_of<Candidate>(kernel);
   std::string reason;
   if (candidate.fits(request, &reason)) {
     const Estimate estimate =

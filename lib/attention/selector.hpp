@@ -1,8 +1,7 @@
 // Attention's part in selection: the cost model as a judge of one policy's kernels on one machine.
 #pragma once
 
-#include <vector>
-
+#include "ckt/host/selector_base.hpp"
 #include "cost_model.hpp"
 
 namespace ckt::attention_detail {
@@ -12,14 +11,9 @@ struct Choice {
   Decision decision;
 };
 
-class Selector {
+class Selector : public SelectorBase<Selector, Candidate> {
  public:
   Selector(const Policy& policy, const Target& target, int compute_units);
-
-  // It lives as long as the policy.
-  static const Selector& of(const Policy& policy, const Target& target, int compute_units);
-
-  const Machine& machine() const { return machine_; }
 
   // `device` may be null.
   Choice choose(const Request& request, const Device* device) const;
@@ -31,18 +25,6 @@ class Selector {
 
  private:
   class AttentionJudge;
-  struct OfOp {
-    std::vector<const Kernel*> kernels;
-    std::vector<const Candidate*> candidates;
-  };
-
-  const OfOp& of(Op op) const { return by_op_[static_cast<int>(op)]; }
-
-  uint64_t serial_;  // Unlike its address, no later selector has it.
-  const Policy* policy_;
-  const Target* target_;
-  Machine machine_;
-  OfOp by_op_[3];
 };
 
 }  // namespace ckt::attention_detail

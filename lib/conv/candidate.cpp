@@ -11,9 +11,4 @@ Candidate::Candidate(const Kernel& source) : Tiling(source) {
   is_direct_on_cpu = source.row.text("pipeline") == "direct";
 }
 
-const Candidate& Candidate::of(const Kernel& kernel) {
-  static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
-  return candidates.get(&kernel, [&] { return Candidate(kernel); });
-}
-
 }  // namespace ckt::conv_detail

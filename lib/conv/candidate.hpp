@@ -12,9 +12,6 @@ using tiled::Style;
 struct Candidate : tiled::Tiling {
   explicit Candidate(const Kernel& kernel);
 
-  // It lives as long as the process.
-  static const Candidate& of(const Kernel& kernel);
-
   // CPU kernels
   std::string_view isa;
   bool isa_is_present = true;

@@ -1,7 +1,5 @@
 #include "selector.hpp"
 
-#include <atomic>
-
 #include "ckt/host/errors.hpp"
 #include "ckt/host/recent_choices.hpp"
 #include "ckt/host/strided_array.hpp"
@@ -10,8 +8,6 @@
 
 namespace ckt::conv_detail {
 namespace {
-
-std::atomic<uint64_t> selectors_made = 0;
 
 bool is_plausible(const Candidate& kernel, const Request& request) {
   return kernel.dtype == request.problem.dtype && kernel.isa_is_present;
@@ -37,7 +33,7 @@ std::string comment_on(const Machine& machine, const Candidate& kernel, const Re
 class Selector::ConvJudge final : public Judge {
  public:
   ConvJudge(const Selector& selector, const Request& request)
-      : selector_(selector), request_(request), own_(selector.of(request)) {}
+      : selector_(selector), request_(request), own_(selector.of_op(request.problem.direction)) {}
 
   KernelTable& table() const override { return conv_table(); }
   std::span<const Kernel* const> kernels() const override { return own_.kernels; }
@@ -67,39 +63,25 @@ class Selector::ConvJudge final : public Judge {
 };
 
 Selector::Selector(const Policy& policy, const Target& target, int compute_units)
-    : serial_(++selectors_made),
-      policy_(&policy),
-      target_(&target),
-      machine_(target, compute_units) {
-  for (OfOp& own : by_op_) {
-    own.kernels = policy.kernels(conv_table(), name_of(ConvDirection(&own - by_op_)), target);
-    for (const Kernel* kernel : own.kernels) own.candidates.push_back(&Candidate::of(*kernel));
-  }
-}
-
-const Selector& Selector::of(const Policy& policy, const Target& target, int compute_units) {
-  return policy.derived<Selector>(target, compute_units,
-                                  [&] { return Selector(policy, target, compute_units); });
-}
+    : SelectorBase(policy, target, compute_units, conv_table(),
+                   {name_of(ConvDirection::forward), name_of(ConvDirection::backward_data),
+                    name_of(ConvDirection::backward_weight)}) {}
 
 Choice Selector::choose(const Request& request, const Device* device) const {
-  const Site site{*target_, machine_.compute_units, device};
-  const ConvJudge judge(*this, request);
-  const auto decision = decide(*policy_, site, judge);
-  if (!decision) refuse(*policy_, site, judge);
-  return {of(request).candidates[decision->position], *decision};
+  const Decision decision = decide_or_refuse(ConvJudge(*this, request), device);
+  return {of_op(request.problem.direction).candidates[decision.position], decision};
 }
 
 Explanation Selector::explain(const Request& request, const Device* device) const {
-  return ckt::explain(*policy_, {*target_, machine_.compute_units, device},
-                      ConvJudge(*this, request));
+  return ckt::explain(*policy_, site_of(device), ConvJudge(*this, request));
 }
 
 Choice Selector::insist(const Request& request) const {
   const Kernel& kernel = *request.options.kernel;
   require_match(kernel, name_of(request.problem.direction), *target_);
-  if (request.options.policy) policy_->require_own(kernel, of(request).kernels);
-  const Candidate& candidate = Candidate::of(kernel);
+  if (request.options.policy)
+    policy_->require_own(kernel, of_op(request.problem.direction).kernels);
+  const Candidate& candidate = candidate_of<Candidate>(kernel);
   const Estimate estimate =
       is_plausible(candidate, request)
           ? evaluate(machine_, candidate, request, request.options.schedule).estimate

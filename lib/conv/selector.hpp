@@ -2,9 +2,8 @@
 // machine.
 #pragma once
 
-#include <vector>
-
 #include "candidate.hpp"
+#include "ckt/host/selector_base.hpp"
 
 namespace ckt::conv_detail {
 
@@ -13,14 +12,9 @@ struct Choice {
   Decision decision;
 };
 
-class Selector {
+class Selector : public SelectorBase<Selector, Candidate> {
  public:
   Selector(const Policy& policy, const Target& target, int compute_units);
-
-  // It lives as long as the policy.
-  static const Selector& of(const Policy& policy, const Target& target, int compute_units);
-
-  const Machine& machine() const { return machine_; }
 
   // `device` may be null.
   Choice choose(const Request& request, const Device* device) const;
@@ -32,20 +26,6 @@ class Selector {
 
  private:
   class ConvJudge;
-  struct OfOp {
-    std::vector<const Kernel*> kernels;
-    std::vector<const Candidate*> candidates;
-  };
-
-  const OfOp& of(const Request& request) const {
-    return by_op_[static_cast<int>(request.problem.direction)];
-  }
-
-  uint64_t serial_;  // Unlike its address, no later selector has it.
-  const Policy* policy_;
-  const Target* target_;
-  Machine machine_;
-  OfOp by_op_[3];
 };
 
 }  // namespace ckt::conv_detail

@@ -2,21 +2,12 @@
 
 #include <algorithm>
 
-#include <atomic>
-
 #include "ckt/host/errors.hpp"
 #include "key.hpp"
 #include "recent_choices.hpp"
 
 namespace ckt::gemm_detail {
 namespace {
-
-std::atomic<uint64_t> selectors_made = 0;
-
-const Candidate& candidate_of(const Kernel& kernel) {
-  static auto& candidates = *new LazyMap<const Kernel*, Candidate>;
-  return candidates.get(&kernel, [&] { return Candidate(kernel); });
-}
 
 // Any kernel can store a column-major result, only slowly. So where none takes a problem as it is
 // oriented, its transpose may do.
@@ -58,7 +49,7 @@ class Selector::GemmJudge final : public Judge {
       : selector_(selector), given_(given), judged_(judged) {
     // Widening would gain a few percent at best, on tiny problems, and double the time to choose.
     if (!is_byte_float(type_of_a())) return;
-    has_own_type_ = std::ranges::any_of(selector.candidates_, [&](const Candidate* candidate) {
+    has_own_type_ = std::ranges::any_of(selector.candidates(), [&](const Candidate* candidate) {
       return candidate->style != Style::cpu && candidate->dtype == type_of_a() &&
              std::ranges::all_of(judged.problems, [&](const GemmParams& problem) {
                return candidate->fit(problem, judged).refusal == Refusal::none;
@@ -67,11 +58,11 @@ class Selector::GemmJudge final : public Judge {
   }
 
   KernelTable& table() const override { return gemm_table(); }
-  std::span<const Kernel* const> kernels() const override { return selector_.kernels_; }
+  std::span<const Kernel* const> kernels() const override { return selector_.kernels(); }
 
   // Most of the CPU's kernels are for another type, or for instructions that it lacks.
   size_t next_plausible(size_t kernel) const override {
-    const auto& candidates = selector_.candidates_;
+    const auto candidates = selector_.candidates();
     const auto is_plausible = [dtype = type_of_a()](const Candidate* candidate) {
       return candidate->style != Style::cpu ||
              (candidate->dtype == dtype && candidate->isa_is_present);
@@ -85,7 +76,7 @@ class Selector::GemmJudge final : public Judge {
   }
 
   Estimate estimate(size_t kernel, const Schedule& preferred) const override {
-    const Candidate& candidate = *selector_.candidates_[kernel];
+    const Candidate& candidate = *selector_.candidates()[kernel];
     if (widens_needlessly(candidate) || !candidate.takes_types(judged_.problems.front())) return {};
     Request request = judged_;
     const bool is_free = request.schedule.kind == Schedule::Kind::automatic;
@@ -96,7 +87,7 @@ class Selector::GemmJudge final : public Judge {
   }
 
   std::string comment(size_t kernel) const override {
-    const Candidate& candidate = *selector_.candidates_[kernel];
+    const Candidate& candidate = *selector_.candidates()[kernel];
     const Evaluation evaluation = evaluate(selector_.machine_, candidate, judged_);
     if (evaluation.refusal != Refusal::none) {
       return candidate.explain(evaluation.refusal, *evaluation.refused);
@@ -133,31 +124,20 @@ class Selector::GemmJudge final : public Judge {
 };
 
 Selector::Selector(const Policy& policy, const Target& target, int compute_units)
-    : serial_(++selectors_made),
-      policy_(&policy),
-      target_(&target),
-      machine_(target, compute_units),
-      kernels_(policy.kernels(gemm_table(), "gemm", target)) {
-  for (const Kernel* kernel : kernels_) candidates_.push_back(&candidate_of(*kernel));
-}
-
-const Selector& Selector::of(const Policy& policy, const Target& target, int compute_units) {
-  return policy.derived<Selector>(target, compute_units,
-                                  [&] { return Selector(policy, target, compute_units); });
-}
+    : SelectorBase(policy, target, compute_units, gemm_table(), {"gemm"}) {}
 
 Choice Selector::choose(const Question& question, const Device* device) const {
   require_valid_schedule(question.oriented);
-  const Site site{*target_, machine_.compute_units, device};
+  const Site site = site_of(device);
   const GemmJudge judge(*this, question.given, question.oriented);
   if (const auto decision = decide(*policy_, site, judge)) {
-    return {candidates_[decision->position], *decision};
+    return {candidates()[decision->position], *decision};
   }
   if (Transpose::exists(question.oriented)) {
     const Transpose other(question.oriented);
     const GemmJudge second(*this, question.given, other.request());
     if (const auto decision = decide(*policy_, site, second)) {
-      return {candidates_[decision->position], *decision, true};
+      return {candidates()[decision->position], *decision, true};
     }
   }
   refuse(*policy_, site, judge);
@@ -165,7 +145,7 @@ Choice Selector::choose(const Question& question, const Device* device) const {
 
 Explanation Selector::explain(const Question& question, const Device* device) const {
   require_valid_schedule(question.oriented);
-  const Site site{*target_, machine_.compute_units, device};
+  const Site site = site_of(device);
   Explanation first =
       ckt::explain(*policy_, site, GemmJudge(*this, question.given, question.oriented));
   if (first.decision || !Transpose::exists(question.oriented)) return first;
@@ -177,7 +157,7 @@ Explanation Selector::explain(const Question& question, const Device* device) co
 
 Choice Selector::insist(const Kernel& kernel, const Question& question) const {
   require_valid_schedule(question.oriented);
-  const Candidate& candidate = candidate_of(kernel);
+  const Candidate& candidate = candidate_of<Candidate>(kernel);
   const auto choice = [&](const Evaluation& evaluation, bool transposes) {
     return Choice{&candidate,
                   {0, &kernel, Basis::named, evaluation.schedule, evaluation.seconds},

@@ -1,7 +1,7 @@
 // GEMM's part in selection: the cost model as a judge of one policy's kernels on one machine.
 #pragma once
-#include <vector>
 
+#include "ckt/host/selector_base.hpp"
 #include "cost_model.hpp"
 
 namespace ckt::gemm_detail {
@@ -19,15 +19,11 @@ struct Question {
   Request oriented;
 };
 
-class Selector {
+class Selector : public SelectorBase<Selector, Candidate> {
  public:
   Selector(const Policy& policy, const Target& target, int compute_units);
 
-  // It lives as long as the policy.
-  static const Selector& of(const Policy& policy, const Target& target, int compute_units);
-
-  const Machine& machine() const { return machine_; }
-  std::span<const Kernel* const> kernels() const { return kernels_; }
+  std::span<const Kernel* const> kernels() const { return of_op(0).kernels; }
 
   // `device` may be null.
   Choice choose(const Question& question, const Device* device) const;
@@ -40,12 +36,7 @@ class Selector {
  private:
   class GemmJudge;
 
-  uint64_t serial_;  // Unlike its address, no later selector has it.
-  const Policy* policy_;
-  const Target* target_;
-  Machine machine_;
-  std::vector<const Kernel*> kernels_;
-  std::vector<const Candidate*> candidates_;
+  std::span<const Candidate* const> candidates() const { return of_op(0).candidates; }
 };
 
 }  // namespace ckt::gemm_detail

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "../../lib/conv/planner.hpp"
+#include "ckt/host/selector_base.hpp"
 #include "conv_plan_reader.hpp"
 
 using namespace ckt;
@@ -105,8 +106,8 @@ TEST(a_call_that_is_cut_gives_the_same_bits) {
     const std::vector<uint32_t> expected = problem.expected();
     PlanReader& reader = PlanReader::fresh(true);
     conv_detail::run_on_gpu(reader, Machine(target("gfx942"), 5),
-                            conv_detail::Candidate::of(kernel_for(problem.p, 8)), {problem.p, {}},
-                            {.kind = Kind::data_parallel}, nullptr, 1 + seed % 23);
+                            candidate_of<conv_detail::Candidate>(kernel_for(problem.p, 8)),
+                            {problem.p, {}}, {.kind = Kind::data_parallel}, nullptr, 1 + seed % 23);
     check_result(problem, expected, seed);
     cut_calls += reader.plans.size() > 1;
   }
