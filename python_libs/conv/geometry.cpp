@@ -30,18 +30,24 @@ int64_t read_at_least(const char* argument, nb::handle value, int least) {
                                    ", but must be from ", least, " to ", kMaxConvLength));
 }
 
-// What `value` says of one axis: itself, or its entry.
-nb::handle entry_for(const char* argument, nb::handle value, int axis, int axes) {
-  if (!is_list(value)) return value;
+// What `value` says of one axis: itself, or its entry. `forms` are those that the argument takes.
+nb::handle entry_for(const char* argument, nb::handle value, int axis, int axes,
+                     const char* forms) {
+  if (is_integer(value)) return value;
+  if (!is_list(value)) {
+    throw TypeError(join(argument, " is a ", class_of(value), ", but must be ", forms));
+  }
   if (Py_SIZE(value.ptr()) == axes) return PySequence_Fast_GET_ITEM(value.ptr(), axis);
-  throw std::invalid_argument(join(argument, " is ", nb::repr(value).c_str(), ", but must be one ",
-                                   "integer, or have one entry for each of the ", axes,
-                                   " spatial axes"));
+  throw std::invalid_argument(
+      join(argument, " is ", nb::repr(value).c_str(), ", but the tensors have ", axes,
+           axes == 1 ? " spatial axis" : " spatial axes", ", and it must be ", forms));
 }
 
 int64_t read_step(const char* argument, nb::handle value, int axis, int axes, const ConvShape& x,
                   const ConvShape& w) {
-  const int64_t step = read_integer(argument, nb::borrow(entry_for(argument, value, axis, axes)));
+  constexpr const char* kForms = "an integer, or a list or tuple of one for each axis";
+  const int64_t step =
+      read_integer(argument, nb::borrow(entry_for(argument, value, axis, axes, kForms)));
   if (step >= 1 && step <= kMaxConvLength) return step;
   throw std::invalid_argument(join(argument, " is ", nb::repr(value).c_str(),
                                    ", but must be from 1 to ", kMaxConvLength, " along each axis; ",
@@ -60,7 +66,10 @@ Pads read_pads(nb::handle value, int axis, int axes, int64_t length, int64_t rea
         larger<int64_t>((ceil_div(length, stride) - 1) * stride + reach - length, 0);
     return {both / 2, both - both / 2};
   }
-  const nb::object entry = nb::borrow(entry_for("padding", value, axis, axes));
+  constexpr const char* kForms =
+      "an integer, 'same', 'valid', or a list or tuple with an integer or a (left, right) pair for "
+      "each axis, such as [(2, 0)] for one";
+  const nb::object entry = nb::borrow(entry_for("padding", value, axis, axes, kForms));
   if (!is_list(entry)) {
     const int64_t each = read_at_least("padding", entry, 0);
     return {each, each};
@@ -148,7 +157,10 @@ ConvShape ConvShape::of(const StridedArray& array) {
 }
 
 ConvShape ConvShape::read(const char* argument, nb::handle value) {
-  if (!is_list(value)) throw TypeError(must_be(argument, value, "a tuple or a list of sizes"));
+  if (!is_list(value)) {
+    throw TypeError(
+        join(argument, " is a ", class_of(value), ", but must be a tuple or a list of sizes"));
+  }
   const nb::tuple sizes(value);
   require_conv_rank(argument, sizes.size());
   ConvShape shape{argument, static_cast<int>(sizes.size())};

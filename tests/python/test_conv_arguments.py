@@ -59,14 +59,16 @@ def test_a_dy_that_does_not_fit_is_refused(direction, axis):
         ({"stride": 1.0}, TypeError, "stride is a float"),
         ({"stride": True}, TypeError, "stride is a bool"),
         ({"stride": None}, TypeError, "stride is a NoneType"),
-        ({"stride": (1, 1, 1)}, ValueError, "each of the 2 spatial axes"),
-        ({"stride": ()}, ValueError, "each of the 2 spatial axes"),
+        ({"stride": (1, 1, 1)}, ValueError, "have 2 spatial axes.* for each axis"),
+        ({"stride": ()}, ValueError, "have 2 spatial axes.* for each axis"),
+        ({"stride": np.array([1, 1])}, TypeError, "ndarray, but must be an integer, or a list"),
+        ({"padding": None}, TypeError, "NoneType, but must be an integer, 'same', 'valid', or a"),
         ({"dilation": 0}, ValueError, "dilation is 0"),
         ({"dilation": 2**29}, ValueError, "the filter spans"),
         ({"padding": -1}, ValueError, "padding has -1"),
         ({"padding": [(0, -1), 0]}, ValueError, "padding has -1"),
         ({"padding": [(0, 0, 0), 0]}, ValueError, r"\(left, right\) pair"),
-        ({"padding": (0, 0, 0, 0)}, ValueError, "each of the 2 spatial axes"),
+        ({"padding": (0, 0, 0, 0)}, ValueError, "have 2 spatial axes.* for each axis"),
         ({"padding": "full"}, ValueError, "padding is 'full', but must be 'same', 'valid'"),
         ({"padding": ["same", 0]}, TypeError, "padding is a str"),
         ({"padding": 2**29}, ck.UnsupportedError, "padded length is over"),
@@ -85,6 +87,19 @@ def test_a_dy_that_does_not_fit_is_refused(direction, axis):
 )
 def test_bad_keywords(direction, keywords, error, words):
     assert_refused(conv_case(direction), error, words, **keywords)
+
+
+def test_a_bare_pair_of_pads_in_one_dimension_is_shown_its_form():
+    words = r"have 1 spatial axis.*\[\(2, 0\)\]"
+    assert_refused(conv_case("forward", size=(9,)), ValueError, words, padding=(2, 0))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS[1:])
+def test_a_tensor_given_for_its_shape_is_named_and_not_printed(direction):
+    case = conv_case(direction)
+    *arrays, shape = case.operands
+    words = "^[xw]_shape is a numpy.ndarray, but must be a tuple or a list of sizes$"
+    assert_refused(case, TypeError, words, (*arrays, np.zeros(shape)))
 
 
 @each_direction

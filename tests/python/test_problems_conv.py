@@ -98,7 +98,7 @@ def test_channels_last_arrays_are_recorded_as_nhwc():
         ({"x_shape": (2**62, 9, 8, 16)}, ValueError, "fewer than 2^60"),
         ({"groups": 5}, ValueError, "does not divide the 16 channels"),
         ({"stride": 0}, ValueError, "stride is 0"),
-        ({"dilation": (1, 1, 1)}, ValueError, "each of the 2 spatial axes"),
+        ({"dilation": (1, 1, 1)}, ValueError, "have 2 spatial axes"),
         ({"padding": "full"}, ValueError, "'same'"),
         ({"layout": "rcr"}, ValueError, "'nhwc' or 'nchw'"),
         ({"dtype": "fp8"}, TypeError, "fp32, fp16, bf16"),
