@@ -13,7 +13,7 @@ struct CpuLaunch {
 
 // What the costs follow from, for each pixel of y.
 struct Shape {
-  explicit Shape(const ConvParams& problem)
+  Shape(const ConvParams& problem, bool is_direct)
       : is_by_weight(problem.direction == ConvDirection::backward_weight),
         groups(problem.groups),
         channels(problem.channels),
@@ -26,6 +26,9 @@ struct Shape {
     if (problem.direction != ConvDirection::backward_data) return;
     std::swap(channels, columns);
     results = lines / larger(problem.axes[0].filter, 1) * x_phases;
+    if (is_direct || !folds_taps(problem)) return;
+    columns *= x_taps;
+    x_taps = x_phases = 1;
   }
 
   bool is_by_weight;
@@ -50,7 +53,9 @@ double packed_cycles(const Shape& shape, int lanes, int per_word, bool has_matri
   const double others = shape.is_by_weight ? shape.columns / per_word : row;
   const double products =
       has_matrix_unit ? 1.5 * vectors * units_of(others, lanes) : others * larger(vectors, 1.4) / 2;
-  const double copying = shape.x_phases * moving(words) + 2 * units_of(row, lanes);
+  // Backward weight copies the rows again, into panels.
+  const double copying =
+      (shape.is_by_weight ? 1.5 : 1) * (shape.x_phases * moving(words) + 2 * units_of(row, lanes));
   return shape.groups * (shape.y_taps * products + shape.lines * copying +
                          shape.results * (4 + moving(shape.columns)));
 }
@@ -114,8 +119,9 @@ Estimate cpu_estimate(const Candidate& kernel, const Request& request, const Sch
       splits = automatic_weight_splits(problem);
     }
   }
-  const double cycles = larger(output_pixels(problem), 1.0) *
-                        cycles_of_set(kernel.isa, kernel.is_direct_on_cpu, Shape(problem));
+  const double cycles =
+      larger(output_pixels(problem), 1.0) *
+      cycles_of_set(kernel.isa, kernel.is_direct_on_cpu, Shape(problem, kernel.is_direct_on_cpu));
   return {(kCyclesOfCall + cycles / larger(threads, 1)) / kCyclesPerSecond,
           {.kind = splits > 1 ? Schedule::Kind::split_k : Schedule::Kind::data_parallel,
            .splits = splits}};

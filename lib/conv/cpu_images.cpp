@@ -30,6 +30,7 @@ ImageTasks packed_tasks(const ConvKernel& kernel, const ConvView& view,
   const double copying = 0.3 / smaller(ceil_div(phases[0].y.count, phases[0].y.period), 3);
   const double fetching = 0.25, multiplying = kernel.per_word / kernel.rate;
   const int64_t fewest_parts = ceil_div(view.columns, kMostColumns);
+  const int64_t most_parts = view.folds_taps ? 1 : fewest_parts * threads;
   ImageTasks best = {grid_of(view, phases, most_pixels, INT64_MAX),
                      {kernel, view, fewest_parts, kernel.tile_columns}};
   if (threads == 1) return best;
@@ -37,7 +38,7 @@ ImageTasks packed_tasks(const ConvKernel& kernel, const ConvView& view,
   for (int64_t pixels = most_pixels; pixels >= kFewPixels; pixels = pixels * 3 / 4) {
     const cpu::BoxGrid grid = grid_of(view, phases, pixels, INT64_MAX);
     const double rows = round_up(grid.whole.pixels(), kernel.row_unit);
-    for (int64_t count = fewest_parts; count <= fewest_parts * threads; count += 1 + count / 4) {
+    for (int64_t count = fewest_parts; count <= most_parts; count += 1 + count / 4) {
       const ColumnParts parts(kernel, view, count, kernel.tile_columns);
       const double task = rows * (parts.each * multiplying + copying) + parts.each * fetching;
       // Threads do not keep in step, so a little of a task is lost at the end.
@@ -75,20 +76,69 @@ void pack_filters(const ConvKernel& kernel, const ConvView& view,
 
 void convolve(const ConvKernel& kernel, const ConvView& view, const std::vector<ConvPhase>& phases,
               const std::vector<cpu::Chunk>& chunks, const cpu::PackedFilters& filters,
-              int threads) {
-  const auto tasks =
-      (kernel.is_direct ? direct_tasks : packed_tasks)(kernel, view, phases, threads);
-  run_on(threads, tasks.grid.count * tasks.parts.count(), [&](int64_t index) {
-    const cpu::Columns columns = tasks.parts[index % tasks.parts.count()];
+              const ImageTasks& tasks, int threads) {
+  const int64_t parts = tasks.parts.count(), count = tasks.grid.count * parts;
+  run_on(threads, count, [&](int64_t index) {
     const cpu::Chunk* end = chunks.data();
     for (const ConvPhase& phase : phases) {
       const cpu::Chunk* const first = end;
       while (end != chunks.data() + chunks.size() && &phases[end->phase] == &phase) ++end;
-      const cpu::Box box = tasks.grid.box(view, phase, index / tasks.parts.count());
+      const cpu::Box box = tasks.grid.box(view, phase, index / parts);
       if (box.pixels() == 0) continue;
-      kernel.convolve({view, phase, first, end - first, filters, box, columns});
+      // The other phases find most of their pixels in cache.
+      const bool looks_ahead = &phase == &phases.back() && index + 1 < count;
+      kernel.convolve({view, phase, first, end - first, filters, box, tasks.parts[index % parts],
+                       looks_ahead ? tasks.grid.box(view, phase, (index + 1) / parts) : cpu::Box{},
+                       tasks.parts[(index + 1) % parts]});
     }
   });
+}
+
+// With each tap's channels next to each other, as folded taps need.
+std::vector<char> dense_copy_of_w(const ConvParams& p, const ImageRef& dense) {
+  const int size = size_of(p.dtype);
+  std::vector<char> copy(p.groups * dense.group_stride * size);
+  char* target = copy.data();
+  for (int64_t filter = 0; filter < int64_t{p.groups} * p.filters; ++filter) {
+    for (int64_t line = 0; line < int64_t{p.axes[0].filter} * p.axes[1].filter; ++line) {
+      const int64_t first = filter / p.filters * p.w.group_stride +
+                            filter % p.filters * p.w.entry_stride +
+                            line / p.axes[1].filter * p.w.axis_strides[0] +
+                            line % p.axes[1].filter * p.w.axis_strides[1];
+      for (int64_t x = 0; x < p.axes[2].filter; ++x) {
+        for (int64_t channel = 0; channel < p.channels; ++channel, target += size) {
+          const int64_t offset = first + x * p.w.axis_strides[2] + channel * p.w.channel_stride;
+          std::copy_n(static_cast<const char*>(p.w.data) + offset * size, size, target);
+        }
+      }
+    }
+  }
+  return copy;
+}
+
+void pack_and_convolve(const ConvKernel& kernel, const ConvView& view,
+                       const std::vector<ConvPhase>& phases, int threads) {
+  std::vector<cpu::Chunk> chunks;
+  int64_t words = (phases.back().first_tap + phases.back().taps()) * view.channels;
+  if (!kernel.is_direct) {
+    chunks = chunks_of(kernel, view, phases, kernel.most_words, kernel.most_words * 5 / 2);
+    const cpu::Chunk& last = chunks.back();
+    // The extra word keeps the panels from competing for the same cache sets.
+    words = last.first_word + last.y_taps * round_up(last.words, kernel.word_unit) + 1;
+  }
+  const auto tasks =
+      (kernel.is_direct ? direct_tasks : packed_tasks)(kernel, view, phases, threads);
+  // Filters that so few boxes read are not worth a trip through memory.
+  constexpr int64_t kFewBoxes = 2;
+  if (!kernel.is_direct && tasks.grid.count <= kFewBoxes) {
+    return convolve(kernel, view, phases, chunks, {}, tasks, threads);
+  }
+  const ColumnParts panels(kernel, view, INT32_MAX, kernel.tile_columns);
+  const int64_t panel = words * kernel.tile_columns, size = panels.count() * panel;
+  const cpu::Workspace memory(cpu::Scratch::call, size);
+  const cpu::PackedFilters filters = {memory.data(), panel, panels.in_group * panel};
+  pack_filters(kernel, view, phases, chunks, filters, smaller(threads, threads_for(size)));
+  convolve(kernel, view, phases, chunks, filters, tasks, threads);
 }
 
 }  // namespace
@@ -110,38 +160,39 @@ void write_empty_sums(const ConvKernel& kernel, const ConvParams& problem) {
   empty.x = empty.y;
   empty = with_fewest_axes(empty);
   const int threads = threads_for(output_pixels(empty) * empty.groups * empty.filters / 4);
-  convolve(*kernel.packed, view_of(empty), phases_of(empty), {}, {}, threads);
+  const ConvView view = view_of(empty);
+  const std::vector<ConvPhase> phases = phases_of(empty);
+  convolve(*kernel.packed, view, phases, {}, {},
+           packed_tasks(*kernel.packed, view, phases, threads), threads);
 }
 
 void convolve_on_cpu(const ConvKernel& kernel, const ConvParams& problem) {
-  const ConvView view = view_of(problem);
-  const ColumnParts panels(kernel, view, INT32_MAX, kernel.tile_columns);
   // Zero strides can describe a w that no memory holds.
-  const double weights = taps_of(problem) * view.channels * panels.count() * panels.each;
-  if (weights > 0x1p40) throw std::bad_alloc();
-  const std::vector<ConvPhase> phases = phases_of(problem);
-  if (phases.empty()) return write_empty_sums(kernel, problem);
-
-  std::vector<cpu::Chunk> chunks;
-  int64_t words = (phases.back().first_tap + phases.back().taps()) * view.channels;
-  if (!kernel.is_direct) {
-    chunks = chunks_of(kernel, view, phases, kernel.most_words, kernel.most_words * 5 / 2);
-    const cpu::Chunk& last = chunks.back();
-    // The extra word keeps the panels from competing for the same cache sets.
-    words = last.first_word + last.y_taps * round_up(last.words, kernel.word_unit) + 1;
+  if (taps_of(problem) * problem.groups * problem.channels * problem.filters > 0x1p40) {
+    throw std::bad_alloc();
   }
-  const int64_t panel = words * kernel.tile_columns;
-  const cpu::Workspace memory(cpu::Scratch::call, panels.count() * panel);
-  const cpu::PackedFilters filters = {memory.data(), panel, panels.in_group * panel};
-
-  const bool is_backward = problem.direction == ConvDirection::backward_data;
+  ConvView view = view_of(problem);
+  ConvParams phased = problem;
+  std::vector<char> copy;
+  if (!kernel.is_direct && folds_taps(problem)) {
+    const ConvAxis& x = problem.axes[2];
+    phased.axes[2] = {.input = x.input, .output = x.output};
+    phased.w = dense_filter_of(problem);
+    copy = dense_copy_of_w(problem, phased.w);
+    phased.w.data = copy.data();
+    view = view_of(phased);
+    view.problem = &problem;
+    view.columns *= x.filter;
+    view.folds_taps = true;
+  }
+  const std::vector<ConvPhase> phases = phases_of(phased);
   double all_phases = 1;
-  for (const ConvAxis& axis : problem.axes) all_phases *= smaller(axis.stride, axis.input);
-  if (is_backward && phases.size() < all_phases) write_empty_sums(kernel, problem);
-
-  const int threads = threads_for(cycles_of_work(kernel, problem));
-  pack_filters(kernel, view, phases, chunks, filters, smaller(threads, threads_for(weights)));
-  convolve(kernel, view, phases, chunks, filters, threads);
+  for (const ConvAxis& axis : phased.axes) all_phases *= smaller(axis.stride, axis.input);
+  if (problem.direction == ConvDirection::backward_data && phases.size() < all_phases) {
+    write_empty_sums(kernel, problem);
+  }
+  if (phases.empty()) return;
+  pack_and_convolve(kernel, view, phases, threads_for(cycles_of_work(kernel, problem)));
 }
 
 }  // namespace ckt::conv_detail

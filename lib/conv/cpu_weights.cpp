@@ -58,16 +58,6 @@ WeightBlocks direct_blocks(const ConvKernel& kernel, const ConvView& view, const
   return {{}, {kernel, view, larger(wanted, ceil_div(sums, kMostSums)), kColumnsOfLine}};
 }
 
-ImageRef dense_filter(const ConvView& view) {
-  ImageRef dense = {.entry_stride = view.channels, .channel_stride = 1};
-  for (int a = kConvAxes - 1; a >= 0; --a) {
-    dense.axis_strides[a] = dense.entry_stride;
-    dense.entry_stride *= view.filter_lengths[a];
-  }
-  dense.group_stride = view.columns * dense.entry_stride;
-  return dense;
-}
-
 }  // namespace
 
 int32_t automatic_weight_splits(const ConvParams& problem) {
@@ -94,7 +84,7 @@ void sum_weights_on_cpu(const ConvKernel& kernel, const ConvParams& problem,
                                   ? direct_blocks(kernel, view, phases[0], splits, threads)
                                   : packed_blocks(kernel, view, phases, splits, threads);
 
-  const ImageRef dense = dense_filter(view);
+  const ImageRef dense = dense_filter_of(problem);
   const int64_t split_stride = round_up(view.groups * dense.group_stride, 16);
   if (1.0 * splits * split_stride > 0x1p50) throw std::bad_alloc();
   const cpu::Workspace memory(cpu::Scratch::call, splits > 1 ? splits * split_stride : 0);

@@ -117,6 +117,16 @@ cpu::ConvView view_of(const ConvParams& p) {
   return view;
 }
 
+ImageRef dense_filter_of(const ConvParams& problem) {
+  ImageRef dense = {.entry_stride = problem.channels, .channel_stride = 1};
+  for (int a = kConvAxes - 1; a >= 0; --a) {
+    dense.axis_strides[a] = dense.entry_stride;
+    dense.entry_stride *= problem.axes[a].filter;
+  }
+  dense.group_stride = problem.filters * dense.entry_stride;
+  return dense;
+}
+
 std::vector<ConvPhase> phases_of(const ConvParams& problem) {
   const auto along_y = phases_along(problem, 1), along_x = phases_along(problem, 2);
   std::vector<ConvPhase> phases;

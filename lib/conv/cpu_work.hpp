@@ -16,6 +16,17 @@ ConvParams with_fewest_axes(const ConvParams& problem);
 // It points to the problem.
 cpu::ConvView view_of(const ConvParams& problem);
 
+// By group, filter, tap and channel, with no address.
+ImageRef dense_filter_of(const ConvParams& problem);
+
+// Whether the packed kernel does: see ConvView.
+inline bool folds_taps(const ConvParams& p) {
+  constexpr int64_t kMostReach = 32;
+  const ConvAxis& x = p.axes[2];
+  return p.direction == ConvDirection::backward_data && p.channels <= cpu::kMostFoldedChannels &&
+         x.filter > 1 && int64_t{x.filter - 1} * x.dilation <= kMostReach;
+}
+
 // Those that have taps. Only backward data has more than one.
 std::vector<cpu::ConvPhase> phases_of(const ConvParams& problem);
 

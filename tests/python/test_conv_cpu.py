@@ -19,6 +19,9 @@ EVERY_TENSOR = ("x", "w", "y")
 NARROW = [
     {"c": 37, "k": 37, "groups": 37, "size": (9, 31), "padding": 1},
     {"c": 20, "k": 20, "groups": 20, "size": (40, 45), "taps": 7, "stride": 2, "padding": 3},
+    # Whole vectors of channels, which are read in place.
+    {"c": 80, "k": 80, "groups": 80, "size": (6, 13), "stride": (1, 2), "padding": 2},
+    {"c": 16, "k": 16, "groups": 16, "size": (4, 3, 7), "dilation": (1, 1, 2), "padding": 1},
     {"c": 24, "k": 24, "groups": 3, "size": (7, 7), "padding": "same", "n": 5},
     {"c": 35, "k": 21, "groups": 7, "size": (6, 19), "taps": (2, 4), "stride": (1, 3)},
     # A vector's columns draw on many vectors of channels; and the other way round.
@@ -26,6 +29,9 @@ NARROW = [
     {"c": 5, "k": 80, "groups": 5, "size": (33,), "taps": 5, "dilation": 2},
     {"c": 3, "k": 16, "size": (30, 75), "taps": 7, "stride": 2, "padding": 3},
     {"c": 4, "k": 6, "size": (5, 6, 7), "taps": (2, 3, 3), "stride": (2, 1, 2), "padding": 1},
+    # In backward data, folded taps: a box that no tap reaches, and groups of one channel.
+    {"c": 2, "k": 3, "size": (2, 1300), "taps": 2, "stride": (1, 700), "n": 1},
+    {"c": 3, "k": 48, "size": (5, 700), "groups": 3, "stride": 3, "dilation": 2, "padding": 4},
     # Strides and dilations with a common factor, and phases with no taps.
     {"c": 6, "k": 4, "size": (21, 26), "stride": (4, 6), "dilation": (6, 4), "padding": 5},
     {"c": 8, "k": 8, "size": (9, 10), "taps": 1, "stride": 2, "groups": 2},
@@ -84,6 +90,7 @@ def test_bias_and_activation(kernel):
     for options in (
         {"bias": True, "activation": "gelu", "layout": "nchw"},
         {"bias": "fp32", "activation": ck.Clamp(-0.5, 2), "place": {"bias": {"steps": (-2,)}}},
+        {"bias": True, "activation": "relu", "c": 48, "k": 48, "groups": 48},
         {"bias": True, "activation": "sigmoid", "c": 0},
     ):
         layer = {"c": 12, "k": 45, "groups": 3, "size": (11, 23), **options}

@@ -72,9 +72,9 @@ CKT_INLINE void start_tile(const float* earlier) {
   if (kIsTall && kIsWide) start_sums<3>(earlier, kLanes * kWidth + kLanes, kWidth);
 }
 
-template <class Sum, bool kIsTall, bool kIsWide>
+template <class Sum, bool kIsTall, bool kIsWide, class Fetcher>
 CKT_INLINE void multiply_words(const float* first_a, int64_t a_stride, const float* first_b,
-                               int64_t words, Lookahead& lookahead) {
+                               int64_t words, Fetcher& lookahead) {
   // Tiles are not renamed, so each is loaded as long as possible after its last use.
   for (int64_t word = 0; word < words; word += kLanes) {
     const float* const a = first_a + word;
@@ -130,17 +130,3 @@ CKT_INLINE Microkernel microkernel_for(int64_t rows, int64_t vectors) {
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::amx
 #endif
-
-namespace ckt::cpu::CKT_CPU_ISA {
-
-// The matrix unit's, where there is one.
-template <class Sum>
-CKT_INLINE Microkernel microkernel_of_set(int64_t rows, int64_t vectors) {
-#if defined(CKT_CPU_AMX_BF16)
-  return amx::microkernel_for<Sum>(rows, vectors);
-#else
-  return microkernel_for<Sum>(rows, vectors);
-#endif
-}
-
-}  // namespace ckt::cpu::CKT_CPU_ISA

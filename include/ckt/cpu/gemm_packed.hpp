@@ -103,7 +103,11 @@ struct StripProduct {
 
 template <class Sum>
 CKT_INLINE Microkernel microkernel_of(const Region& tile) {
-  return microkernel_of_set<Sum>(tile.rows, stride_of(tile) / kLanes);
+#if defined(CKT_CPU_AMX_BF16)
+  return amx::microkernel_for<Sum>(tile.rows, stride_of(tile) / kLanes);
+#else
+  return microkernel_for<Sum>(tile.rows, stride_of(tile) / kLanes);
+#endif
 }
 
 // Does what the microkernel would, a block of scales at a time. Its totals are floats.

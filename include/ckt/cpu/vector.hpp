@@ -164,22 +164,38 @@ CKT_INLINE void copy_few(T* target, int64_t target_stride, const T* source, int6
   }
 }
 
-// For edges and odd strides: reads the first min(count, kLanes) elements; other lanes are zero.
-template <class T>
-__attribute__((noinline)) Vector gather(const T* source, int64_t stride, int64_t count) {
 #if defined(CKT_CPU_AVX512)
+template <class T>
+inline constexpr bool kHasMaskedLoad = true;
+
+template <class T>
+CKT_INLINE Vector load_masked(const T* source, int64_t count) {
   if constexpr (sizeof(T) == 4) {
-    if (stride == 1) return _mm512_maskz_loadu_ps(first_lanes(count), source);
-  } else if (stride == 1) {
+    return _mm512_maskz_loadu_ps(first_lanes(count), source);
+  } else {
     const __m256i elements = _mm256_maskz_loadu_epi16(first_lanes(count), source);
     return load(reinterpret_cast<const T*>(&elements));
   }
+}
 #elif defined(CKT_CPU_AVX2)
-  if constexpr (sizeof(T) == 4) {
-    const auto wanted = Bits{0, 1, 2, 3, 4, 5, 6, 7} < uint32_t(smaller<int64_t>(count, kLanes));
-    if (stride == 1) return _mm256_maskload_ps(source, __m256i(wanted));
-  }
+template <class T>
+inline constexpr bool kHasMaskedLoad = sizeof(T) == 4;
+
+CKT_INLINE Vector load_masked(const float* source, int64_t count) {
+  const auto wanted = Bits{0, 1, 2, 3, 4, 5, 6, 7} < uint32_t(smaller<int64_t>(count, kLanes));
+  return _mm256_maskload_ps(source, __m256i(wanted));
+}
+#else
+template <class T>
+inline constexpr bool kHasMaskedLoad = false;
 #endif
+
+// For edges and odd strides: reads the first min(count, kLanes) elements; other lanes are zero.
+template <class T>
+__attribute__((noinline)) Vector gather(const T* source, int64_t stride, int64_t count) {
+  if constexpr (kHasMaskedLoad<T>) {
+    if (stride == 1) return load_masked(source, count);
+  }
   T elements[kLanes] = {};
   copy_few<kLanes>(elements, 1, source, stride, count);
   return load(elements);

@@ -133,6 +133,17 @@ struct Words {
     }
   }
 
+  // The same for `count` lines, of which there may be fewer. It is not for bytes.
+  CKT_INLINE Vector few_across(const T* source, int64_t count) const {
+    if constexpr (kPer == 2) {
+      return pair(load_masked(source, count), load_masked(source + depth_stride, count));
+    } else if constexpr (kHasMaskedLoad<T>) {
+      return load_masked(source, count);
+    } else {
+      return load(source, 1, count);
+    }
+  }
+
   // 2 * kLanes adjacent elements in the decoder's units, if kReadsTwoVectors.
   CKT_INLINE TwoVectors two_in_units(const T* source) const {
     return decode_units(decoder, read_bytes<Bytes>(source));

@@ -2,6 +2,7 @@
 // here has the columns of several groups, and is multiplied lane by lane.
 #pragma once
 
+#include "ckt/cpu/conv/depthwise.hpp"
 #include "ckt/cpu/conv/direct_patch.hpp"
 #include "ckt/cpu/conv/result.hpp"
 #include "ckt/cpu/support.hpp"
@@ -71,6 +72,7 @@ struct LaneProducts {
   int64_t width;
   const float* factors;  // The weights, or dy.
   float* sums;
+  Fetches& fetches;  // Advanced for each line.
 };
 
 using LaneKernel = void (*)(const LaneProducts&);
@@ -81,6 +83,7 @@ struct PixelSums {
   static void run(const LaneProducts& given) {
     const LaneProducts own = given;
     for (int64_t y = 0; y < own.height; ++y) {
+      own.fetches.advance();
       Vector sums[kPixels] = {};
 #pragma GCC unroll 1
       for (int64_t i = 0; i < own.products; ++i) {
@@ -109,6 +112,7 @@ struct WeightSumsOfLanes {
     for (int i = 0; i < kProducts; ++i) offsets[i] = own.offsets[i];
     const float* dy = own.factors;
     for (int64_t y = 0; y < own.height; ++y) {
+      own.fetches.advance();
       const float* pixel = own.patch + y * own.line_stride;
 #pragma GCC unroll 1
       for (const float* const end = dy + own.width * kLanes; dy != end; dy += kLanes) {
@@ -139,7 +143,20 @@ CKT_INLINE void in_even_parts(int64_t count, std::integer_sequence<int, kIndex..
   }
 }
 
+// Going a vector at a time, a task meets channels-last memory in an order that the hardware does
+// not foresee.
+inline void fetch_box(Fetches& fetches, const ConvView& view, const ConvPhase& phase,
+                      const Box& box, const Columns& columns) {
+  if (box.pixels() == 0 || view.source.channel_stride != 1) return;
+  DirectPatch(view, phase, box).add_to(fetches, columns);
+  ResultPixels(view, phase, box).add_to(fetches, box.pixels(), columns);
+}
+
 inline void convolve_direct(const ImageTask& task) {
+  if (reads_in_place(task)) {
+    return convolve_in_place(task,
+                             weights_of(task.view, task.phase, task.filters, task.columns.first));
+  }
   const Box& box = task.box;
   const DirectPatch layout(task.view, task.phase, box);
   const Workspace memory(Scratch::task, layout.size() + box.pixels() * kLanes);
@@ -149,6 +166,10 @@ inline void convolve_direct(const ImageTask& task) {
   int32_t offsets[kMostDirectProducts];
   layout.find_offsets(offsets);
   const ResultPixels result(task.view, task.phase, box);
+  Fetches fetches;
+  fetch_box(fetches, task.view, task.phase, task.next_box, task.next_columns);
+  fetches.spread_over(ceil_div(task.columns.count, kLanes) * box.height *
+                      ceil_div(box.width, kDirectPixels));
   for (int64_t j = 0; j < task.columns.count; j += kLanes) {
     const Columns columns = vector_of(task.columns, j);
     const float* const weights = weights_of(task.view, task.phase, task.filters, columns.first);
@@ -157,7 +178,7 @@ inline void convolve_direct(const ImageTask& task) {
         box.width, std::make_integer_sequence<int, kDirectPixels>{},
         [&](LaneKernel multiply, int64_t x) {
           multiply({patch + x * kLanes, layout.line_stride(), offsets, products, box.height,
-                    box.width, weights, sums + x * kLanes});
+                    box.width, weights, sums + x * kLanes, fetches});
         });
     result.finish(0, box.pixels(), columns, sums);
   }
@@ -199,6 +220,12 @@ inline void sum_weights_direct(const WeightTask& task) {
     const DirectPatch layout(task.view, task.phase, box);
     layout.find_offsets(offsets);
     const ResultPixels gradients(task.view, task.phase, box);
+    Fetches fetches;
+    if (index + 1 < task.end_box) {
+      fetch_box(fetches, task.view, task.phase, task.grid.box(task.view, task.phase, index + 1),
+                task.columns);
+    }
+    fetches.spread_over(vectors * box.height * ceil_div(products, kDirectTaps));
     for (int64_t j = 0; j < task.columns.count; j += kLanes) {
       const Columns columns = vector_of(task.columns, j);
       layout.fill(columns, patch);
@@ -209,7 +236,7 @@ inline void sum_weights_direct(const WeightTask& task) {
           products, std::make_integer_sequence<int, kDirectTaps>{},
           [&](LaneKernel multiply, int64_t first) {
             multiply({patch, layout.line_stride(), offsets + first, 0, box.height, box.width, dy,
-                      sums + j * products + first * kLanes});
+                      sums + j * products + first * kLanes, fetches});
           });
     }
   }

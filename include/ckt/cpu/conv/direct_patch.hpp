@@ -21,7 +21,7 @@ class DirectPatch {
 
   // In floats, with the room that fill() needs for itself.
   CKT_INLINE int64_t size() const {
-    return lines() * line_stride_ + (x_slots_ * view_.channels + 1) * kLanes;
+    return lines() * line_stride_ + (x_planes_ * x_slots_ * view_.channels + 1) * kLanes;
   }
   CKT_INLINE int64_t line_stride() const { return line_stride_; }
 
@@ -42,35 +42,63 @@ class DirectPatch {
     }
   }
 
+  // What fill() will read for all these columns.
+  void add_to(Fetches& fetches, const Columns& columns) const {
+    for_each_line(columns, [&](const SourceLine& line) {
+      add_line(fetches, view_, phase_.x, box_, line, 0, phase_.x.count - 1);
+    });
+  }
+
   // For at most a vector of columns.
   void fill(const Columns& columns, float* patch) const {
-    const int64_t group = columns.first / view_.columns;
-    const int64_t groups = (columns.first + columns.count - 1) / view_.columns - group + 1;
-    const int64_t channels = groups * view_.channels, pitch = round_up(channels, kLanes);
-    const bool is_one_to_one = view_.channels == 1 && view_.columns == 1;
+    const PhaseAxis& axis = phase_.x;
+    const int64_t channels = channels_of(columns), pitch = round_up(channels, kLanes);
+    // Channels-first pixels are transposed once for all the planes.
+    const bool reads_planes_together = x_planes_ > 1 && x_planes_ == axis.step &&
+                                       axis.source_step == 1 && view_.source.channel_stride != 1;
+    const bool is_read_in_place =
+        view_.channels == 1 && view_.columns == 1 && !reads_planes_together;
     Integers firsts = {};
-    for (int lane = 0; !is_one_to_one && lane < columns.count; ++lane) {
-      firsts[lane] = ((columns.first + lane) / view_.columns - group) * view_.channels;
+    for (int lane = 0, place = columns.first % view_.columns, first = 0; lane < columns.count;
+         ++lane) {
+      firsts[lane] = first;
+      if (++place == view_.columns) place = 0, first += view_.channels;
     }
     float* const staging = patch + lines() * line_stride_;
-    for (int64_t z = 0; z < phase_.z.count; ++z) {
-      for (int64_t y_plane = 0; y_plane < y_planes_; ++y_plane) {
-        for (int64_t y = box_.y; y < box_.y + y_slots_; ++y) {
-          const SourceLine line =
-              line_of(view_, phase_, box_.slab, z, y, y_plane, group, 0, channels);
-          for (int64_t x_plane = 0; x_plane < x_planes_; ++x_plane) {
-            read_pixels(view_, line, phase_.x.source_of(box_.x, x_plane), phase_.x.step, x_slots_,
-                        {is_one_to_one ? patch : staging, pitch});
-            if (!is_one_to_one) spread(staging, pitch, firsts, channels - view_.channels, patch);
-            patch += view_.channels * x_slots_ * kLanes;
-          }
+    const int64_t together = reads_planes_together ? x_planes_ : 1;
+    for_each_line(columns, [&](const SourceLine& line) {
+      for (int64_t plane = 0; plane < x_planes_; plane += together) {
+        read_pixels(view_, line, axis.source_of(box_.x, plane),
+                    reads_planes_together ? 1 : axis.step, together * x_slots_,
+                    {is_read_in_place ? patch : staging, pitch});
+        for (int64_t i = 0; i < together; ++i, patch += view_.channels * x_slots_ * kLanes) {
+          if (is_read_in_place) continue;
+          spread(staging + i * pitch, together * pitch, firsts, channels - view_.channels, patch);
         }
       }
-    }
+    });
   }
 
  private:
   CKT_INLINE int64_t lines() const { return phase_.z.count * y_planes_ * y_slots_; }
+
+  // Of all the groups that these columns are in.
+  CKT_INLINE int64_t channels_of(const Columns& columns) const {
+    const int64_t last = (columns.first + columns.count - 1) / view_.columns;
+    return (last - columns.first / view_.columns + 1) * view_.channels;
+  }
+
+  template <class Action>
+  CKT_INLINE void for_each_line(const Columns& columns, const Action& action) const {
+    const int64_t group = columns.first / view_.columns, channels = channels_of(columns);
+    for (int64_t z = 0; z < phase_.z.count; ++z) {
+      for (int64_t plane = 0; plane < y_planes_; ++plane) {
+        for (int64_t y = box_.y; y < box_.y + y_slots_; ++y) {
+          action(line_of(view_, phase_, box_.slab, z, y, plane, group, 0, channels));
+        }
+      }
+    }
+  }
 
   // `firsts` has each lane's first channel in a row, and `last` is the greatest of them.
   CKT_INLINE void spread(const float* rows, int64_t pitch, Integers firsts, int64_t last,
@@ -78,7 +106,8 @@ class DirectPatch {
     const int64_t slots = x_slots_;
     for (int64_t channel = 0; channel < view_.channels; ++channel, target += slots * kLanes) {
       for (int64_t slot = 0; slot < slots; ++slot) {
-        store(target + slot * kLanes, permute(load(rows + slot * pitch + channel), firsts));
+        const float* const row = rows + slot * pitch + channel;
+        store(target + slot * kLanes, last == 0 ? broadcast(*row) : permute(load(row), firsts));
       }
       for (int32_t first = kLanes; first <= last; first += kLanes) {
         for (int64_t slot = 0; slot < slots; ++slot) {

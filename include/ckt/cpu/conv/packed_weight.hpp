@@ -2,8 +2,8 @@
 // the patch of a chunk, in panels that each of its taps along y reads from another word on.
 #pragma once
 
-#include "ckt/cpu/amx.hpp"
 #include "ckt/cpu/conv/result.hpp"
+#include "ckt/cpu/conv/tile.hpp"
 #include "ckt/cpu/support.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::conv {
@@ -27,13 +27,24 @@ class WeightSums {
     place(memory_.data());
   }
 
-  void add(const Box& box, bool is_first, bool is_last) {
+  void add(int64_t index) {
+    const Box box = task_.grid.box(task_.view, task_.phase, index);
+    const bool is_first = index == task_.first_box, is_last = index + 1 == task_.end_box;
     // No word has pixels of two lines.
     const int64_t line_words = box.slabs * ceil_div(box.width, kPer);
     const int64_t words = box.height * line_words;
     const PatchLines lines(task_.phase.y, chunk_, box);
-    pack_source(box, lines);
+    pack_source(box);
     pack_gradients(box, words);
+    ahead_.images.clear();
+    if (!is_last) {
+      const Box next = task_.grid.box(task_.view, task_.phase, index + 1);
+      add_patch(ahead_.images, task_.view, task_.phase, chunk_, next, task_.columns.group);
+      ResultPixels(task_.view, task_.phase, next)
+          .add_to(ahead_.images, next.pixels(), task_.columns);
+    }
+    const int64_t tiles = rows_ / kTileRows * (width_ / kTileColumns);
+    ahead_.images.spread_over(tiles * advances_of(chunk_.y_taps, words));
     // The last tap first, as the matrix unit needs zeros where the next tap's last words are.
     for (int64_t tap = chunk_.y_taps - 1; tap >= 0; --tap) {
       const PackedPanels b = {panels_ + tap * lines.per_tap * line_words * kTileColumns,
@@ -45,16 +56,14 @@ class WeightSums {
           const int64_t vectors =
               ceil_div(smaller<int64_t>(kTileColumns, columns_ - column), kLanes);
           float* const kept = kept_ + (tap * rows_ + row) * width_ + column * kTileRows;
-          Lookahead lookahead;
-          microkernel_of_set<float>(rows, vectors)(
-              {.a = gradients_ + row * kStripStride,
-               .a_stride = kStripStride,
-               .b = b.at(column, 0),
-               .words = words,
-               .earlier = is_first ? nullptr : kept,
-               .sums = is_last ? strip_ + column : kept,
-               .sums_stride = is_last ? width_ : vectors * kLanes},
-              lookahead);
+          const TileProduct product = {.a = gradients_ + row * kPatchStride,
+                                       .a_stride = kPatchStride,
+                                       .b = b.at(column, 0),
+                                       .words = words,
+                                       .earlier = is_first ? nullptr : kept,
+                                       .sums = is_last ? strip_ + column : kept,
+                                       .sums_stride = is_last ? width_ : vectors * kLanes};
+          tap_kernel_for(rows, vectors)({product, 1, 0}, ahead_);
         }
         if (is_last) store_strip(tap, row, rows);
       }
@@ -69,22 +78,17 @@ class WeightSums {
 
   // Divides the memory, and says how much is needed.
   int64_t place(float* memory) {
-    int64_t used = 0;
-    const auto take = [&](int64_t count) {
-      float* const first = memory ? memory + used : nullptr;
-      used += round_up(count, kCacheLineFloats);
-      return first;
-    };
-    panels_ = take(width_ / kTileColumns * panel_stride_);
-    gradients_ = take(rows_ * kStripStride);
-    kept_ = take(chunk_.y_taps * rows_ * width_);
-    strip_ = take(kTileRows * width_);
-    unfolded_ = take(task_.grid.whole.width * row_stride_);
-    staging_ = take(kStagingWords);
-    return used;
+    Places places{memory};
+    panels_ = places.take(width_ / kTileColumns * panel_stride_);
+    gradients_ = places.take(rows_ * kPatchStride);
+    kept_ = places.take(chunk_.y_taps * rows_ * width_);
+    strip_ = places.take(kTileRows * width_);
+    unfolded_ = places.take(task_.grid.whole.width * row_stride_);
+    staging_ = places.take(kStagingWords);
+    return places.used;
   }
 
-  void pack_source(const Box& box, const PatchLines& lines) const {
+  void pack_source(const Box& box) const {
     const ConvView& view = task_.view;
     const PhaseAxis& axis = task_.phase.x;
     const int64_t first = axis.source_of(box.x, chunk_.x_tap);
@@ -99,22 +103,16 @@ class WeightSums {
                               box.width,
                               kMultipliesBf16 ? DType::bf16 : DType::fp32,
                               sizeof(float) / kPer};
-    for (int64_t slab = 0; slab < box.slabs; ++slab) {
-      for (int64_t line = 0; line < lines.count; ++line) {
-        const SourceLine source = line_of(view, task_.phase, box.slab + slab, chunk_.z_tap,
-                                          box.y + lines.position_of(line), chunk_.y_tap,
-                                          task_.columns.group, chunk_.channel, chunk_.channels);
-        const int64_t word = (line * box.slabs + slab) * ceil_div(box.width, kPer);
-        const PackedPanels target = {panels_ + word * kTileColumns, panel_stride_};
-        if (source.data && needs_no_unfolding) {
-          pack_words(turned(pixels_of(view, source, first, axis.step, box.width)), target);
-        } else {
-          unfold_line(view, axis, chunk_, source, box.x, box.width, {unfolded_, row_stride_},
-                      staging_);
-          pack_words(unfolded, target);
-        }
+    const auto pack_line = [&](const SourceLine& line, int64_t index) {
+      const int64_t word = index * ceil_div(box.width, kPer);
+      const PackedPanels target = {panels_ + word * kTileColumns, panel_stride_};
+      if (line.data && needs_no_unfolding) {
+        return pack_words(turned(pixels_of(view, line, first, axis.step, box.width)), target);
       }
-    }
+      unfold_line(view, axis, chunk_, line, box.x, box.width, {unfolded_, row_stride_}, staging_);
+      pack_words(unfolded, target);
+    };
+    for_each_line(view, task_.phase, chunk_, box, task_.columns.group, pack_line);
   }
 
   void pack_gradients(const Box& box, int64_t words) const {
@@ -122,9 +120,9 @@ class WeightSums {
     const int64_t run = box.width % kPer == 0 ? dy.run() : box.width;
     for (int64_t pixel = 0, word = 0; word < words; pixel += run, word += ceil_div(run, kPer)) {
       pack_words(turned(dy.part(pixel, run, task_.columns)),
-                 PackedRows{gradients_ + word, kStripStride});
+                 PackedRows{gradients_ + word, kPatchStride});
     }
-    if (kHasMatrixUnit) clear_rows({gradients_ + words, kStripStride}, 0, task_.columns.count, 1);
+    if (kHasMatrixUnit) clear_rows({gradients_ + words, kPatchStride}, 0, task_.columns.count, 1);
   }
 
   void store_strip(int64_t tap, int64_t row, int64_t rows) const {
@@ -159,18 +157,16 @@ class WeightSums {
   float* unfolded_;
   float* staging_;
   const Workspace memory_;
+  Ahead ahead_;
 };
 
-// A box has at most kMostWords words.
+// A box has at most kMostChunkWords words.
 inline void sum_weights_packed(const WeightTask& task) {
   WeightSums sums(task);
 #if defined(CKT_CPU_AMX_BF16)
   const amx::Tiles tiles;
 #endif
-  for (int64_t index = task.first_box; index < task.end_box; ++index) {
-    sums.add(task.grid.box(task.view, task.phase, index), index == task.first_box,
-             index + 1 == task.end_box);
-  }
+  for (int64_t index = task.first_box; index < task.end_box; ++index) sums.add(index);
 }
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::conv

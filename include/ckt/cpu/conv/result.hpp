@@ -40,6 +40,10 @@ class ResultPixels {
             view_.size};
   }
 
+  void add_to(Fetches& fetches, int64_t pixels, const Columns& columns) const {
+    for (int64_t pixel = 0; pixel < pixels; pixel += run_) fetches.add(part(pixel, run_, columns));
+  }
+
   // Starts to fetch the cache lines that finish() will write.
   CKT_INLINE void fetch(int64_t first, int64_t end, const Columns& columns) const {
     const char* const data = first_of(columns);
@@ -59,26 +63,26 @@ class ResultPixels {
   }
 
   // Adds the bias, applies the activation, rounds and stores. `sums` has a row of whole vectors for
-  // each of the box's pixels, and these are overwritten. There is at most a tile of columns.
+  // each of these pixels, and is overwritten.
   __attribute__((noinline)) void finish(int64_t first, int64_t end, const Columns& columns,
                                         float* sums) const {
     const ConvParams& problem = *view_.problem;
     const int64_t stride = round_up(columns.count, kLanes);
-    float* const own = sums + first * stride;
     const int count = static_cast<int>((end - first) * stride);
     for (int64_t j = 0; problem.bias && j < columns.count; j += kLanes) {
       const Vector bias = bias_of(columns, j);
-      for (int64_t i = j; i < count; i += stride) store(own + i, load(own + i) + bias);
+      for (int64_t i = j; i < count; i += stride) store(sums + i, load(sums + i) + bias);
     }
-    math::activate(problem, own, count);
+    math::activate(problem, sums, count);
     for (int64_t pixel = first, left = run_ - first % run_; pixel < end;
          pixel += left, left = run_) {
       const Operand to = part(pixel, smaller(left, end - pixel), columns);
       const MatrixRef out = {const_cast<char*>(to.data), to.line_stride, to.depth_stride};
       const Region region = {0, 0, to.lines, to.depth, {}};
       with_element(to.dtype, [&]<class T>(T) {
-        if (to.runs_along_depth()) return store_rows<T>(out, region, sums + pixel * stride);
-        store_transposed<T>(out, region, sums + pixel * stride);
+        if (to.runs_along_depth())
+          return store_rows<T>(out, region, sums + (pixel - first) * stride);
+        store_transposed<T>(out, region, sums + (pixel - first) * stride);
       });
     }
   }

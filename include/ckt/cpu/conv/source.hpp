@@ -1,6 +1,7 @@
 // Reads lines of pixels as rows of words. The source's strides, type and padding end here.
 #pragma once
 
+#include "ckt/cpu/conv/fetches.hpp"
 #include "ckt/cpu/conv/tasks.hpp"
 #include "ckt/cpu/pack.hpp"
 
@@ -22,10 +23,43 @@ CKT_INLINE const char* element_of(const ConvView& view, const ImageRef& tensor, 
   return static_cast<const char*>(tensor.data) + offset * view.size;
 }
 
+// Divides scratch memory. With none, it only counts.
+struct Places {
+  float* memory;
+  int64_t used = 0;
+
+  CKT_INLINE float* take(int64_t count) {
+    float* const first = memory ? memory + used : nullptr;
+    used += round_up(count, kCacheLineFloats);
+    return first;
+  }
+};
+
 // GEMM's packing, less the types that convolution lacks.
 template <class Layout>
 __attribute__((noinline)) void pack_words(const Operand& operand, const Layout& layout) {
   with_element(operand.dtype, [&]<class T>(T) { pack_elements<T>(operand, layout); });
+}
+
+// Reads kLanes adjacent lines from `source` on, or as many as the operand has, and likewise at each
+// `stride` after it. Each line's words become one vector.
+template <class T>
+CKT_INLINE void read_transposed(const Words<T>& operand, const T* source, int64_t stride,
+                                Vector (&block)[kLanes]) {
+  if (operand.lines >= kLanes) {
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kLanes; ++i) block[i] = operand.dense_across(source + i * stride);
+  } else {
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kLanes; ++i)
+      block[i] = operand.few_across(source + i * stride, operand.lines);
+  }
+  transpose(block);
+}
+
+// The last block of lines overlaps the one before, rather than be ragged.
+CKT_INLINE int64_t block_with(int64_t line, int64_t lines) {
+  return larger<int64_t>(smaller(line, lines - kLanes), 0);
 }
 
 // For channels-first lines, whose elements are adjacent. It keeps one pixel in every `step`.
@@ -36,25 +70,29 @@ __attribute__((noinline)) void transpose_pixels(const Words<T> source, const int
   for (int64_t word = 0; word < words; word += kLanes) {
     float* target = rows.at(0, word);
     for (int64_t pixel = 0; pixel < source.lines;) {
-      // The last block overlaps the one before, rather than be ragged.
-      const int64_t first = larger<int64_t>(smaller(pixel, source.lines - kLanes), 0);
-      Vector block[kLanes];
-      if (source.lines >= kLanes && word + kLanes <= whole_words) {
-        const T* from = source.at(first, word);
-        CKT_CPU_UNROLL
-        for (int i = 0; i < kLanes; ++i, from += kPer * source.depth_stride) {
-          __builtin_prefetch(from + 2 * kCacheLineBytes / sizeof(T), 0, 2);
-          block[i] = source.dense_across(from);
+      const int64_t first = block_with(pixel, source.lines);
+      const int64_t end = smaller(first + kLanes, source.lines);
+      Vector turned[kLanes];
+      if (word + kLanes <= whole_words) {
+        Vector block[kLanes];
+        read_transposed(source, source.at(first, word), kPer * source.depth_stride, block);
+        if (step == 1 && source.lines >= kLanes) {
+          CKT_CPU_UNROLL
+          for (int i = 0; i < kLanes; ++i) store(rows.at(first + i, word), block[i]);
+          pixel = end;
+          continue;
         }
+        CKT_CPU_UNROLL
+        for (int i = 0; i < kLanes; ++i) turned[i] = block[i];
       } else {
         CKT_CPU_UNROLL
-        for (int i = 0; i < kLanes; ++i) block[i] = Vector{};
+        for (int i = 0; i < kLanes; ++i) turned[i] = Vector{};
         const int64_t present = unknown(smaller<int64_t>(kLanes, words - word));
-        for (int i = 0; i < present; ++i) block[i] = source.across(first, word + i);
+        for (int i = 0; i < present; ++i) turned[i] = source.across(first, word + i);
+        transpose(turned);
       }
-      transpose(block);
-      const int64_t end = smaller(first + kLanes, source.lines);
-      for (; pixel < end; pixel += step, target += rows.stride) store(target, block[pixel - first]);
+      for (; pixel < end; pixel += step, target += rows.stride)
+        store(target, turned[pixel - first]);
     }
   }
 }
@@ -66,6 +104,15 @@ inline void copy_pixels(const Operand& pixels, const PackedRows& rows) {
   with_element(pixels.dtype, [&]<class T>(T) {
     Words<T> source(pixels);
     const int64_t step = pixels.line_stride;
+    if (pixels.depth_stride == 1 && pixels.depth == kLanes * kPer) {
+      // The direct kernel's usual case.
+      const int64_t stride = rows.stride;
+      float* target = rows.data;
+      for (int64_t i = 0; i < source.lines; ++i, target += stride) {
+        store(target, source.dense_along(source.at(i, 0)));
+      }
+      return;
+    }
     if (pixels.depth_stride == 1 || step < 1 || step > kMostSkipped || pixels.lines < 3) {
       return copy_runs(Runs<T, true>{source}, rows);
     }
@@ -147,6 +194,17 @@ __attribute__((noinline)) inline void read_pixels(const ConvView& view, const So
   clear_rows(rows, end, count, words);
 }
 
+// What a box's taps from `first_tap` to `last_tap` read of the line.
+inline void add_line(Fetches& fetches, const ConvView& view, const PhaseAxis& axis, const Box& box,
+                     const SourceLine& line, int64_t first_tap, int64_t last_tap) {
+  const int64_t first = larger<int64_t>(axis.source_of(box.x, first_tap), 0);
+  const int64_t last =
+      smaller<int64_t>(axis.source_of(box.x + box.width - 1, last_tap), view.source_lengths[2] - 1);
+  const int64_t step = first_tap == last_tap ? axis.step : 1, count = (last - first) / step + 1;
+  if (!line.data || last < first || count > box.width * (last_tap - first_tap + 1)) return;
+  fetches.add(pixels_of(view, line, first, step, count));
+}
+
 inline constexpr int64_t kStagingWords = 16 * 1024;
 
 // Gives each of `width` positions from `x` on a row: the channels of each of the chunk's taps along
@@ -198,5 +256,27 @@ struct PatchLines {
   int64_t per_tap;
   int64_t count;
 };
+
+// Calls action(line of the source, its index among the lines of all slabs) for a chunk's patch.
+template <class Action>
+CKT_INLINE void for_each_line(const ConvView& view, const ConvPhase& phase, const Chunk& chunk,
+                              const Box& box, int64_t group, const Action& action) {
+  const PatchLines lines(phase.y, chunk, box);
+  for (int64_t slab = 0; slab < box.slabs; ++slab) {
+    for (int64_t line = 0; line < lines.count; ++line) {
+      action(line_of(view, phase, box.slab + slab, chunk.z_tap, box.y + lines.position_of(line),
+                     chunk.y_tap, group, chunk.channel, chunk.channels),
+             line * box.slabs + slab);
+    }
+  }
+}
+
+inline void add_patch(Fetches& fetches, const ConvView& view, const ConvPhase& phase,
+                      const Chunk& chunk, const Box& box, int64_t group) {
+  if (box.pixels() == 0) return;
+  for_each_line(view, phase, chunk, box, group, [&](const SourceLine& line, int64_t) {
+    add_line(fetches, view, phase.x, box, line, chunk.x_tap, chunk.x_tap + chunk.x_taps - 1);
+  });
+}
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::conv

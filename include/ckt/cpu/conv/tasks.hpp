@@ -10,6 +10,7 @@ inline constexpr int kMostBoxPixels = 1024;
 inline constexpr int kMostChunkRows = 8;
 inline constexpr int kMostDirectChannels = 16;
 inline constexpr int kMostDirectProducts = 4096;  // Taps times channels.
+inline constexpr int kMostFoldedChannels = 4;
 
 // Chunks cut the channels at multiples of so many words.
 inline constexpr int kChunkWordUnit = 16;
@@ -30,6 +31,10 @@ struct ConvView {
   int64_t columns;
   DType dtype;
   int32_t size;  // Of an element.
+  // Backward data of very few channels makes a column of each channel of each tap along x. The
+  // phases then have all of dx's positions along x, and one tap there, and the kernel adds each
+  // tap's sums to the position that it meets.
+  bool folds_taps = false;
 };
 
 // Its source_step is positive. Tap u + period reads what tap u reads `shift` positions later.
@@ -127,9 +132,12 @@ struct ImageTask {
   const ConvPhase& phase;
   const Chunk* chunks;
   int64_t chunk_count;
-  PackedFilters filters;
+  PackedFilters filters;  // With no data, the packed kernel packs its own as it goes.
   Box box;
   Columns columns;
+  // What the thread is likely to be given next, or no pixels.
+  Box next_box;
+  Columns next_columns;
 };
 
 // Sums over some boxes. `target` is w, or a split's partial sums.
