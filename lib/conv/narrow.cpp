@@ -14,16 +14,16 @@ namespace {
 
 using narrow::Place;
 
-// In clocks, or shares of a peak rate.
-constexpr double kRoundTripClocks = 900;
-constexpr double kClocksPerLoneInstruction = 3;
+// Fitted to an H100, over many tiles of 19 layers. Other targets are assumed to be like it.
+constexpr double kRoundTripClocks = 1150;
+constexpr double kClocksPerLoneInstruction = 2.5;
 constexpr double kLdsBytesPerClock = 128;
 constexpr double kMatrixEfficiency = 0.6;
 constexpr double kMemoryEfficiency = 0.9;
-constexpr double kLaunchSeconds = 4e-6, kAddingUpSeconds = 3e-6;
+constexpr double kLaunchSeconds = 4e-6, kAddingUpSeconds = 5e-6;
 
 // Between the greater of two times and their sum: they overlap, but not wholly.
-double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
+double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
 
 double seconds_of(const Machine& machine, const Layer& layer, const Outline& outline) {
   if (!outline.fits) return Estimate::kNever;

@@ -79,7 +79,7 @@ narrow::Window Builder::window(const narrow::Tensor& tensor, const Reach& down, 
   const auto box = narrow::Box::of(size);
   const uint32_t count = round_up(round_up(box.count, layout.multiple) * slots, kernel.wave_size);
 
-  constexpr double kPerVector = 32, kPerPiece = 55, kPiecesInFlight = 4;
+  constexpr double kPerVector = 40, kPerPiece = 64, kPiecesInFlight = 4;
   share_out(count / kernel.wave_size, tensor.has_vectors ? kPerVector : kPerPiece,
             kernel.wave_size * slot_bytes);
   outline_.tile.cache_bytes += pixels * layout.groups * layout.channels * element_bytes;

@@ -113,7 +113,7 @@ Planned<DepthwisePlan> plan_depthwise(const Layer& layer, Place tile, int blocks
   halo.for_each_phase([&](int32_t rows, int32_t columns) {
     const double chains = rows * chains_of(columns, plan.chain_step), own_taps = rows * columns;
     builder.share_out(ceil_div(plan.patches.count, kernel.wave_size / kDepthwiseLanes),
-                      190 + 60 * chains + 41 * own_taps, pair_bytes * (12 * chains + 3 * own_taps));
+                      260 + 70 * chains + 40 * own_taps, pair_bytes * (12 * chains + 3 * own_taps));
   });
   return planned;
 }
@@ -144,7 +144,7 @@ Planned<GroupedPlan> plan_grouped(const Layer& layer, Place tile, int blocks) {
   const double rows = kernel.positions_per_wave / kFragment;
   const double operands = is_stem ? rows + kOutputFragments : (rows + 0.5) * kOutputFragments;
   const double products = rows * kOutputFragments, sums = kernel.positions_per_wave * outputs;
-  const double per_sum = (plan.result.has_vectors ? 9.0 : 14.0) / kernel.wave_size;
+  const double per_sum = (!plan.result.has_vectors ? 12.0 : is_stem ? 4.5 : 7.0) / kernel.wave_size;
   uint32_t* steps = plan.first_steps;
   Work item;
   halo.for_each_phase([&](int32_t down, int32_t across) {
@@ -165,6 +165,7 @@ Planned<GroupedPlan> plan_grouped(const Layer& layer, Place tile, int blocks) {
   // The kernel reads one step's offsets ahead.
   plan.offsets_start = builder.reserve((*steps + 1.0) * kPiecesPerStep * sizeof(uint32_t));
   plan.weights_start = builder.reserve(1.0 * *steps * outputs * kPiecesPerStep * kPieceBytes);
+  plan.places_start = builder.reserve(kernel.waves * kernel.positions_per_wave * kPlaceBytes);
   plan.bias_start = builder.reserve(outputs * sizeof(float));
   plan.sums_start = builder.reserve(is_stem ? 0 : kernel.waves * kFragment * kGroupedSumPitch);
   planned.setup_round_trips = ceil_div(*steps, kernel.waves) * (is_stem ? 2 : 1);
@@ -205,7 +206,7 @@ Planned<DepthwiseWeightPlan> plan_depthwise_weight(const Layer& layer, Place til
   const double runs = tile.column / kPatchColumns;
   builder.share_out(
       kernel.waves * ceil_div(tile.image * tile.row, plan.shares),
-      25 + runs * (50 + 20 * plan.longest_chain),
+      60 + runs * (48 + 19 * plan.longest_chain),
       runs * (13 + plan.longest_chain) * 2 * size_of(layer.problem.dtype) * kernel.wave_size);
   return planned;
 }

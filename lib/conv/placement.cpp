@@ -1,6 +1,7 @@
 #include "placement.hpp"
 
 #include "ckt/map/gemm_plan.hpp"
+#include "narrow_patches.hpp"
 
 namespace ckt::conv_detail {
 namespace {
@@ -67,7 +68,9 @@ int32_t tap_pitch_of(const Candidate& kernel, const ConvParams& problem) {
       bytes / size_of(problem.dtype));
 }
 
-Placement::Placement(const Candidate& kernel, const ConvParams& problem) : problem_(problem) {
+Placement::Placement(const Candidate& kernel, const ConvParams& given)
+    : problem_(with_taps_as_channels(given)) {
+  const ConvParams problem = problem_;
   const Tensor x = x_of(problem), w = w_of(problem), y = y_of(problem);
   const bool is_forward = problem.direction == Direction::forward;
   const bool writes_w = problem.direction == Direction::backward_weight;

@@ -28,7 +28,8 @@ class Placement {
   Placed result;
 
  private:
-  // The given one, but that a copy of x leaves out the positions that a 1x1 filter steps over.
+  // The given one, but that a stem's patches are channels, and that a copy of x leaves out the
+  // positions that a 1x1 filter steps over.
   ConvParams problem_;
 };
 

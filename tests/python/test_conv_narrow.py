@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conv_support import DIRECTIONS, OPS, check_conv, conv_case
+from conv_support import DIRECTIONS, GPU_WAVE, OPS, check_conv, conv_case, kind_of
 from support import arch_of, needs_gpu
 
 import ck_tile_py as ck
@@ -41,7 +41,7 @@ LAYERS = {
         "8": grouped(6, 8, 8, size=(9, 13), padding=1),
         "4": grouped(10, 4, 4, n=3, size=(7, 7), padding=1),
         "16 stride 2": grouped(3, 16, 16, size=(10, 13), stride=2, padding=1),
-        "32": grouped(2, 32, 32, size=(5, 6), padding=1),
+        "32": grouped(2, 32, 32, size=(5, 6), taps=2, padding=1),
         "2": grouped(9, 2, 2, taps=5, padding=2),
         "odd": grouped(5, 3, 7, taps=(2, 3), **UNEVEN),
         "12 to 20": grouped(3, 12, 20, dilation=(2, 1), padding=1),
@@ -145,6 +145,40 @@ def test_a_block_takes_many_tiles(device, form, direction):
     check(
         device, direction, form, exact=True, **{**layer, "n": 96 if device == "gpu" else layer["n"]}
     )
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("device", ["sim:gfx942", GPU, GPU_WAVE])
+def test_patches_whose_taps_count_as_channels(device, direction):
+    layer = grouped(1, 3, 24, size=(32, 48), taps=16, stride=16, exact=True)
+    for options in [
+        {},
+        {"layout": "nchw"},
+        {"place": {"w": {"memory": "nchw"}}},
+        {"size": (30, 45), "taps": 14, "stride": 14},
+        {"size": (48,), "layout": "nchw"},
+        {"size": (2, 16, 32), "taps": (2, 16, 16), "stride": (2, 16, 16)},
+        {"c": 1, "place": {"x": {"steps": (1, 1, -2, 1)}}},
+    ]:
+        check_conv(device, direction, **{**layer, **options})
+
+
+def test_patches_multiply_no_padding():
+    kernel = next(
+        each
+        for each in kernels_of("gfx942").values()
+        if each.name.startswith("conv_gfx942_fp16") and kind_of(each) == "wave"
+    )
+
+    def instructions(**options):
+        with ck.sim.record() as report:
+            check_conv("sim:gfx942", "forward", kernel, **options)
+        return report.matrix_instructions
+
+    as_deep = instructions(c=16 * 16 * 3, size=(2, 2), taps=1, schedule=ck.DataParallel())
+    for layout in ("nhwc", "nchw"):
+        patches = {"c": 3, "size": (32, 32), "taps": 16, "stride": 16, "layout": layout}
+        assert instructions(**patches, schedule=ck.DataParallel()) == as_deep
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,12 @@ struct Depthwise {
       for (int i = 0; i < kPatchRows * kPatchColumns * 2; ++i) {
         patch[i % kPatchRows].sums[i / kPatchRows] = bias[i / kPatchRows % 2];
       }
-      sum_taps(plan, position, phase, patch, lds);
+      // At stride one, the loads' offsets are constants.
+      if (!Config::is_forward || plan.source.column_step == 1) {
+        sum_taps(plan, position, phase, 1, patch, lds);
+      } else {
+        sum_taps(plan, position, phase, plan.source.column_step, patch, lds);
+      }
       const Place pixel{origin.image + position.image,
                         (origin.row + position.row) * plan.down.phases + phase.row,
                         (origin.column + position.column) * plan.across.phases + phase.column};
@@ -93,8 +98,8 @@ struct Depthwise {
     }
   }
 
-  CKT_DEVICE static void sum_taps(const Params& plan, Place position, Place phase, Patch& patch,
-                                  arch::Lds lds) {
+  CKT_DEVICE static void sum_taps(const Params& plan, Place position, Place phase, int32_t step,
+                                  Patch& patch, arch::Lds lds) {
     const Window& window = plan.source;
     const PhaseTaps &down = plan.down.taps[phase.row], &across = plan.across.taps[phase.column];
     uint32_t pixels = window.address(position) + down.offset * window.row_bytes +
@@ -111,7 +116,8 @@ struct Depthwise {
         for (int tap = chain; tap < across.count; tap += kChainTaps * plan.chain_step) {
           slide(plan, pixels + tap * plan.across.spacing * window.pixel_bytes,
                 weights + tap * across.filter_step * kTapBytes,
-                plan.chain_step * across.filter_step * kTapBytes, across.count - tap, patch, lds);
+                plan.chain_step * across.filter_step * kTapBytes, across.count - tap, step, patch,
+                lds);
         }
       }
       pixels += plan.down.spacing * window.row_bytes;
@@ -121,8 +127,9 @@ struct Depthwise {
 
   // Each tap needs one new pixel for each row of the patch.
   CKT_DEVICE static void slide(const Params& plan, uint32_t pixels, uint32_t weights,
-                               uint32_t weight_step, int taps_left, Patch& patch, arch::Lds lds) {
-    const uint32_t column_bytes = plan.source.column_step * plan.source.pixel_bytes;
+                               uint32_t weight_step, int taps_left, int32_t step, Patch& patch,
+                               arch::Lds lds) {
+    const uint32_t column_bytes = step * kDepthwiseChannels * sizeof(Element);
     const uint32_t row_bytes = plan.source.row_step * plan.source.row_bytes;
     Pair held[kPatchRows][kPatchColumns + kChainTaps - 1];
     const auto load_column = [&](int column) {

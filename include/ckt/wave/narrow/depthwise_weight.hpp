@@ -38,7 +38,12 @@ struct DepthwiseWeight {
       CKT_KEEP_ROLLED
       for (int i = 0; i < 2; ++i) Loader::start(i ? plan.dy : plan.x, origin, slice, lds);
       Loader::wait();
-      sum_tile(plan, origin, chain, sums, lds);
+      // At stride one, the loads' offsets are constants.
+      if (plan.x.column_step == 1) {
+        sum_tile(plan, origin, chain, kPixelBytes, sums, lds);
+      } else {
+        sum_tile(plan, origin, chain, plan.x.column_step * kPixelBytes, sums, lds);
+      }
       arch::block_barrier();
     }
     store(plan, worker, chain, first + pair_index() * 2, sums, lds);
@@ -60,8 +65,8 @@ struct DepthwiseWeight {
 
   // A position beyond dy must not meet x, where its zero might find an infinity. Such columns are
   // left out, and such rows read zeros.
-  CKT_DEVICE static void sum_tile(const Params& plan, Place origin, const Chain& chain, Sums& sums,
-                                  arch::Lds lds) {
+  CKT_DEVICE static void sum_tile(const Params& plan, Place origin, const Chain& chain,
+                                  uint32_t column_bytes, Sums& sums, arch::Lds lds) {
     const Tensor& dy = plan.dy.tensor;
     const Place size = plan.tiling.size;
     const int32_t lines = smaller(size.image, dy.images - origin.image) * size.row;
@@ -69,7 +74,6 @@ struct DepthwiseWeight {
     const uint32_t lane_offset = pair_index() * 2 * sizeof(Element);
     const uint32_t tap_offset = chain.row * plan.row_spacing * plan.x.row_bytes +
                                 chain.column * plan.column_spacing * kPixelBytes;
-    const uint32_t column_bytes = plan.x.column_step * kPixelBytes;
     CKT_KEEP_ROLLED
     for (int32_t first = 0; first < lines; first += plan.shares) {
       const int32_t line = smaller(first + chain.share, lines - 1);
@@ -80,7 +84,7 @@ struct DepthwiseWeight {
           (counts ? plan.x.address(position) + tap_offset : plan.zeros_start) + lane_offset;
       uint32_t dy_at = (counts ? plan.dy.address(position) : plan.zeros_start) + lane_offset;
       const auto advance = [&]<int kColumns>(Array<Pair, kColumns> gradients) {
-        slide(plan, x_at, dy_at, gradients, sums, lds);
+        slide(plan, x_at, dy_at, column_bytes, gradients, sums, lds);
         x_at += kColumns * column_bytes;
         dy_at += kColumns * kPixelBytes;
       };
@@ -95,8 +99,8 @@ struct DepthwiseWeight {
   // A shorter chain than the longest also sums taps that the filter lacks, and drops them later.
   template <int kColumns>
   CKT_DEVICE static void slide(const Params& plan, uint32_t x_at, uint32_t dy_at,
-                               Array<Pair, kColumns>& gradients, Sums& sums, arch::Lds lds) {
-    const uint32_t column_bytes = plan.x.column_step * kPixelBytes;
+                               uint32_t column_bytes, Array<Pair, kColumns>& gradients, Sums& sums,
+                               arch::Lds lds) {
     Pair held[kColumns + kChainTaps - 1];
     CKT_UNROLL
     for (int i = 0; i < kColumns; ++i) {

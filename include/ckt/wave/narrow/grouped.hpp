@@ -31,11 +31,11 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
                                  weights);
   }
 
-  CKT_DEVICE static void run_positions(const Params& plan, const Job& job, Place origin,
-                                       Place phase, uint32_t first, arch::Lds lds) {
+  CKT_DEVICE static void run_positions(const Params& plan, const Job& job, Place phase,
+                                       arch::Lds lds) {
     Row sums[kRowFragments] = {};
-    multiply(plan, job, phase, first, sums, lds);
-    store(arch::afresh(plan), job, origin, phase, first, sums, lds);
+    multiply(plan, job, phase, sums, lds);
+    store(arch::afresh(plan), job, sums, lds);
   }
 
  private:
@@ -46,7 +46,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
            kPieceBytes;
   }
 
-  CKT_DEVICE static void multiply(const Params& plan, const Job& job, Place phase, uint32_t first,
+  CKT_DEVICE static void multiply(const Params& plan, const Job& job, Place phase,
                                   Row (&sums)[kRowFragments], arch::Lds lds) {
     const int lane = lane_index();
     uint32_t pixels[kRowFragments][Unit::kRowsA];
@@ -54,7 +54,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
     for (int m = 0; m < kRowFragments; ++m) {
       CKT_UNROLL
       for (int i = 0; i < Unit::kRowsA; ++i) {
-        pixels[m][i] = Base::address_of(plan, first + m * kFragment + Unit::a_row(lane, i));
+        pixels[m][i] = Base::address_of(plan, m * kFragment + Unit::a_row(lane, i), lds);
       }
     }
     const uint32_t group_bytes = plan.source.pieces_per_group.divisor * kPieceBytes;
@@ -108,8 +108,8 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
   }
 
   // Through the wave's own part of LDS, so that stores are wide and the activations have one copy.
-  CKT_DEVICE static void store(const Params& plan, const Job& job, Place origin, Place phase,
-                               uint32_t first, const Row (&sums)[kRowFragments], arch::Lds lds) {
+  CKT_DEVICE static void store(const Params& plan, const Job& job, const Row (&sums)[kRowFragments],
+                               arch::Lds lds) {
     constexpr int kParked = smaller(Unit::kRun, 2);
     const uint32_t start = plan.sums_start + arch::wave_index() * kFragment * kGroupedSumPitch;
     const int lane = lane_index(), output = lane % kRuns * kRun;
@@ -118,7 +118,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
     Element* channel = static_cast<Element*>(plan.result.data) +
                        (Base::first_channel(plan, job) + output) * plan.result.channel_stride;
     CKT_KEEP_ROLLED
-    for (int m = 0; m < kRowFragments; ++m, first += kFragment) {
+    for (int m = 0; m < kRowFragments; ++m) {
       CKT_UNROLL
       for (int each = 0; each < kRowFragments; ++each) {
         if (each != m) continue;
@@ -135,8 +135,8 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
         auto values = load_floats<kRun>(lds, start + row * kGroupedSumPitch + output * 4);
         CKT_UNROLL
         for (int i = 0; i < kRun * Config::is_forward; ++i) values[i] += bias[i];
-        Base::store_run(plan, origin, phase, first + row, channel,
-                        job.groups * job.outputs - output, values);
+        Base::store_run(plan, m * kFragment + row, channel, job.groups * job.outputs - output,
+                        values, lds);
       }
       arch::wave_barrier();
     }

@@ -49,7 +49,10 @@ struct ByPieces {
       for_each_phase(plan, [&](Place phase) {
         CKT_KEEP_ROLLED
         for (; first < plan.positions.count; first += kWaves * Config::positions_per_wave) {
-          Kernel::run_positions(plan, job, origin, phase, first, lds);
+          locate(arch::afresh(plan), origin, phase, first, lds);
+          arch::wave_barrier();
+          Kernel::run_positions(plan, job, phase, lds);
+          arch::wave_barrier();
         }
         first -= round_up(plan.positions.count, Config::positions_per_wave);
       });
@@ -62,8 +65,14 @@ struct ByPieces {
     return job.first_group * plan.filter.outputs + job.first_output;
   }
 
-  CKT_DEVICE static uint32_t address_of(const Params& plan, uint32_t position) {
-    return plan.source.address(plan.positions[smaller(position, plan.positions.count - 1)]);
+  // Of one of the wave's positions: its pixel in the window.
+  CKT_DEVICE static uint32_t address_of(const Params& plan, uint32_t position, arch::Lds lds) {
+    return arch::lds_load<4>(lds, places_of(plan) + kPositions * 8 + position * 4)[0];
+  }
+
+  // The same in the result, in elements. Negative if it has none there.
+  CKT_DEVICE static int64_t offset_in_result(const Params& plan, uint32_t position, arch::Lds lds) {
+    return bit_cast<int64_t>(arch::lds_load<8>(lds, places_of(plan) + position * 8));
   }
 
   template <class AddressOf>
@@ -87,35 +96,60 @@ struct ByPieces {
     };
     const uint32_t* steps = plan.first_steps + phase.image;
     auto upcoming = offsets_of(steps[0]);
+    uint32_t step = steps[0];
+    // Only a phase of backward data can have no taps.
+    if (!Config::is_forward && step == steps[1]) return;
     CKT_KEEP_ROLLED
-    for (uint32_t step = steps[0]; step < steps[1]; ++step) {
+    do {
       const auto offsets = upcoming;
       upcoming = offsets_of(step + 1);
       body(plan.weights_start + step * kStepBytes, offsets);
-    }
+    } while (++step < steps[1]);
   }
 
-  // Writes `count` channels of a position's pixel, from `channel` on, if it has one.
+  // Writes `count` channels of a position's pixel, from `channel` on.
   template <int N>
-  CKT_DEVICE static void store_run(const Params& plan, Place origin, Place phase, uint32_t position,
-                                   Element* channel, int count, Array<float, N> values) {
-    const Tensor& result = plan.result;
-    Place pixel = plan.positions[position];
-    pixel = {origin.image + pixel.image, origin.row + pixel.row, origin.column + pixel.column};
+  CKT_DEVICE static void store_run(const Params& plan, uint32_t position, Element* channel,
+                                   int count, Array<float, N> values, arch::Lds lds) {
+    const int64_t offset = offset_in_result(plan, position, lds);
     if constexpr (Config::is_forward) {
       if (plan.finish.activation != Activation::none) math::activate(plan.finish, values, N);
-    } else {
-      pixel.row = pixel.row * plan.down.phases + phase.row;
-      pixel.column = pixel.column * plan.across.phases + phase.column;
     }
-    if ((position < plan.positions.count) & (pixel.image < result.images) &
-        (pixel.row < result.rows) & (pixel.column < result.columns) & (count > 0)) {
-      math::store_elements(channel + offset_of(result, pixel), result.channel_stride, count,
-                           result.has_vectors, rounded<Element>(values));
+    if ((offset >= 0) & (count > 0)) {
+      math::store_elements(channel + offset, plan.result.channel_stride, count,
+                           plan.result.has_vectors, rounded<Element>(values));
     }
   }
 
  private:
+  static constexpr int kPositions = Config::positions_per_wave;
+
+  CKT_DEVICE static uint32_t places_of(const Params& plan) {
+    return plan.places_start + arch::thread_index() / arch::kWaveSize * kPositions * kPlaceBytes;
+  }
+
+  // Many lanes need each position, so one works it out for all.
+  CKT_DEVICE static void locate(const Params& plan, Place origin, Place phase, uint32_t first,
+                                arch::Lds lds) {
+    const Tensor& result = plan.result;
+    CKT_UNROLL
+    for (int base = 0; base < kPositions; base += arch::kWaveSize) {
+      const uint32_t own = smaller(base + lane_index(), kPositions - 1);
+      const Place at = plan.positions[smaller(first + own, plan.positions.count - 1)];
+      Place pixel{origin.image + at.image, origin.row + at.row, origin.column + at.column};
+      if constexpr (!Config::is_forward) {
+        pixel.row = pixel.row * plan.down.phases + phase.row;
+        pixel.column = pixel.column * plan.across.phases + phase.column;
+      }
+      const bool exists = (first + own < plan.positions.count) & (pixel.image < result.images) &
+                          (pixel.row < result.rows) & (pixel.column < result.columns);
+      const int64_t offset = exists ? offset_of(result, pixel) : -1;
+      arch::lds_store<8>(lds, places_of(plan) + own * 8, bit_cast<arch::Words<8>>(offset));
+      arch::lds_store<4>(lds, places_of(plan) + kPositions * 8 + own * 4,
+                         arch::Words<4>{plan.source.address(at)});
+    }
+  }
+
   CKT_DEVICE static Job job_of(const Params& plan, uint32_t job) {
     const uint32_t slice = plan.chunks.quotient(job);
     const int32_t group = slice * plan.groups_per_job;

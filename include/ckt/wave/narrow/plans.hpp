@@ -158,6 +158,9 @@ inline constexpr int kStemOutputs = kOutputFragments * kFragment;
 inline constexpr int kGroupedOutputs = kStemOutputs / 2;
 inline constexpr int kGroupedSumPitch = (kGroupedOutputs + 8) * sizeof(float);
 
+// A wave notes where each of its positions is in the result, and in the window.
+inline constexpr int kPlaceBytes = sizeof(int64_t) + sizeof(uint32_t);
+
 struct GroupedPlan : HaloPlan {
   Box positions;
   // A job is these groups, or one of a single group's chunks of outputs.
@@ -166,7 +169,7 @@ struct GroupedPlan : HaloPlan {
   int32_t fragments_per_group;
   // The depth is (phase, tap, piece), and each phase takes whole steps.
   uint32_t first_steps[kMaxPhases * kMaxPhases + 1];
-  uint32_t offsets_start, sums_start, zeros_start, bias_start;
+  uint32_t offsets_start, sums_start, zeros_start, bias_start, places_start;
 };
 
 // Backward weight's fp32 sums, by (slot, tap, input, group, output).

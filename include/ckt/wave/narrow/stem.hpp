@@ -31,8 +31,8 @@ struct Stem : ByPieces<Config, Stem<Config>, kStemOutputs> {
                                2 * piece, weights);
   }
 
-  CKT_DEVICE static void run_positions(const Params& plan, const Job& job, Place origin,
-                                       Place phase, uint32_t first, arch::Lds lds) {
+  CKT_DEVICE static void run_positions(const Params& plan, const Job& job, Place phase,
+                                       arch::Lds lds) {
     const auto bias = load_floats<kRun>(lds, plan.bias_start + first_output() * 4);
     Column sums[kColumnFragments];
     CKT_UNROLL
@@ -43,21 +43,21 @@ struct Stem : ByPieces<Config, Stem<Config>, kStemOutputs> {
         column[m][e] = bias[m * Unit::kRowsA + Unit::held_row(e)];
       }
     }
-    multiply(plan, phase, first, sums, lds);
-    store(arch::afresh(plan), job, origin, first, sums);
+    multiply(plan, phase, sums, lds);
+    store(arch::afresh(plan), job, sums, lds);
   }
 
  private:
   CKT_DEVICE static int first_output() { return Unit::a_row(lane_index(), 0) * kRun; }
 
-  CKT_DEVICE static void multiply(const Params& plan, Place phase, uint32_t first,
-                                  Column (&sums)[kColumnFragments], arch::Lds lds) {
+  CKT_DEVICE static void multiply(const Params& plan, Place phase, Column (&sums)[kColumnFragments],
+                                  arch::Lds lds) {
     uint32_t pixels[kColumnFragments][Unit::kRowsB];
     CKT_UNROLL
     for (int n = 0; n < kColumnFragments; ++n) {
       CKT_UNROLL
       for (int i = 0; i < Unit::kRowsB; ++i) {
-        pixels[n][i] = Base::address_of(plan, first + n * kFragment + Unit::b_row(lane_index(), i));
+        pixels[n][i] = Base::address_of(plan, n * kFragment + Unit::b_row(lane_index(), i), lds);
       }
     }
     Base::for_each_step(plan, phase, lds, [&](uint32_t weights, auto offsets) {
@@ -79,30 +79,67 @@ struct Stem : ByPieces<Config, Stem<Config>, kStemOutputs> {
     });
   }
 
-  // Rolled, so that the activations have one copy. Branches pick each turn's registers.
-  CKT_DEVICE static void store(const Params& plan, const Job& job, Place origin, uint32_t first,
-                               const Column (&sums)[kColumnFragments]) {
-    constexpr int kPositions = Unit::kValues / Unit::kRowsA;  // Of a lane, in a fragment.
-    // The value of a lane's position and row.
-    const auto value = [](int position, int row) {
-      return Unit::kRowsA == 1 ? position : position / 2 * 4 + row * 2 + position % 2;
-    };
-    const int lane = lane_index(), output = first_output();
-    Element* channel = static_cast<Element*>(plan.result.data) +
-                       (Base::first_channel(plan, job) + output) * plan.result.channel_stride;
-    CKT_KEEP_ROLLED
-    for (int turn = 0; turn < kColumnFragments * kPositions; ++turn) {
-      Array<float, kRun> values;
-      with_constant<0, kColumnFragments * kPositions>(turn, [&](int known) {
-        CKT_UNROLL
-        for (int i = 0; i < kRun; ++i) {
-          const int e = value(known % kPositions, i % Unit::kRowsA);
-          values[i] = sums[known / kPositions][i / Unit::kRowsA][e];
+  // A lane stores one of its positions in each turn.
+  static constexpr int kTurnsPerFragment = Unit::kValues / Unit::kRowsA;
+  static constexpr int kTurns = kColumnFragments * kTurnsPerFragment;
+
+  CKT_DEVICE static int value_of(int turn, int row) {
+    const int own = turn % kTurnsPerFragment;
+    return Unit::kRowsA == 1 ? own : own / 2 * 4 + row * 2 + own % 2;
+  }
+
+  CKT_DEVICE static uint32_t position_of(int turn) {
+    return turn / kTurnsPerFragment * kFragment + Unit::column(lane_index(), value_of(turn, 0));
+  }
+
+  CKT_DEVICE static Array<float, kRun> run_of(const Column (&sums)[kColumnFragments], int turn) {
+    Array<float, kRun> values;
+    CKT_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      values[i] =
+          sums[turn / kTurnsPerFragment][i / Unit::kRowsA][value_of(turn, i % Unit::kRowsA)];
+    }
+    return values;
+  }
+
+  CKT_DEVICE static void rectify(Column (&sums)[kColumnFragments]) {
+    arch::keep_branch();
+    CKT_UNROLL
+    for (Column& column : sums) {
+      CKT_UNROLL
+      for (int i = 0; i < kOutputFragments * Unit::kValues; ++i) {
+        const float sum = column[i / Unit::kValues][i % Unit::kValues];
+        column[i / Unit::kValues][i % Unit::kValues] = sum < 0.0f ? 0.0f : sum;
+      }
+    }
+  }
+
+  CKT_DEVICE static void store(const Params& plan, const Job& job, Column (&sums)[kColumnFragments],
+                               arch::Lds lds) {
+    const int count = job.outputs - first_output();
+    Element* channel =
+        static_cast<Element*>(plan.result.data) +
+        (Base::first_channel(plan, job) + first_output()) * plan.result.channel_stride;
+    const Activation activation = plan.finish.activation;
+    if (plan.result.has_vectors &&
+        (activation == Activation::none || activation == Activation::relu)) {
+      if (activation == Activation::relu) rectify(sums);
+      CKT_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) {
+        const int64_t offset = Base::offset_in_result(plan, position_of(turn), lds);
+        auto words = bit_cast<arch::Words<2 * kRun>>(rounded<Element>(run_of(sums, turn)));
+        if ((offset >= 0) & (count > 0)) {
+          arch::global_store(reinterpret_cast<decltype(words)*>(channel + offset), words);
         }
-      });
-      const uint32_t position =
-          first + turn / kPositions * kFragment + Unit::column(lane, value(turn % kPositions, 0));
-      Base::store_run(plan, origin, {}, position, channel, job.outputs - output, values);
+      }
+      return;
+    }
+    // Rolled, so that the activations have one copy. Branches pick each turn's registers.
+    CKT_KEEP_ROLLED
+    for (int turn = 0; turn < kTurns; ++turn) {
+      Array<float, kRun> values;
+      with_constant<0, kTurns>(turn, [&](int known) { values = run_of(sums, known); });
+      Base::store_run(plan, position_of(turn), channel, count, values, lds);
     }
   }
 
