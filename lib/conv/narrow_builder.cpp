@@ -79,12 +79,12 @@ narrow::Window Builder::window(const narrow::Tensor& tensor, const Reach& down, 
   const auto box = narrow::Box::of(size);
   const uint32_t count = round_up(round_up(box.count, layout.multiple) * slots, kernel.wave_size);
 
-  constexpr double kPerVector = 40, kPerPiece = 64, kPiecesInFlight = 4;
+  constexpr double kPerVector = 40, kPerPiece = 64;
   share_out(count / kernel.wave_size, tensor.has_vectors ? kPerVector : kPerPiece,
             kernel.wave_size * slot_bytes);
   outline_.tile.cache_bytes += pixels * layout.groups * layout.channels * element_bytes;
   outline_.tile.round_trips +=
-      tensor.has_vectors ? 1 : std::ceil(count / (kPiecesInFlight * kernel.threads));
+      tensor.has_vectors ? 1u : ceil_div(count, kernel.loads_in_flight * kernel.threads);
   return {.tensor = tensor,
           .first_row = down.first,
           .first_column = across.first,

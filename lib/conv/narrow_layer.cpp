@@ -60,6 +60,7 @@ Traits::Traits(const Kernel& kernel) : threads(kernel.threads), lds_bytes(kernel
   wave_size = row.integer("wave_size");
   waves = threads / wave_size;
   blocks_per_cu = row.integer("blocks_per_cu");
+  loads_in_flight = row.integer("loads_in_flight");
   const auto optional = [&](const char* key) { return row.has(key) ? row.integer(key) : 0; };
   positions_per_wave = optional("positions_per_wave");
   input_run = optional("input_run");

@@ -15,7 +15,7 @@ struct Traits {
   static const Traits& of(const Kernel& kernel);
 
   Form form;
-  int threads, wave_size, waves, lds_bytes, blocks_per_cu;
+  int threads, wave_size, waves, lds_bytes, blocks_per_cu, loads_in_flight;
   int positions_per_wave, input_run, output_run, bands;
 };
 

@@ -101,6 +101,8 @@ class NarrowConv(GpuRecipe):
             "wave_size": target.wave_size,
             "lds_bytes": lds_bytes,
             "blocks_per_cu": blocks,
+            # A stem's pixels come a few bytes at a time.
+            "loads_in_flight": 8 if self.pipeline == _STEM and target.backend == "cuda" else 4,
             **self._shape,
         }
 

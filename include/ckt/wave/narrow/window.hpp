@@ -60,7 +60,7 @@ class WindowLoader {
   static constexpr int kVector = kVectorBytes / sizeof(Element);
   static constexpr int kPiece = kPieceBytes / sizeof(Element);
   // Loads that a lane has in flight, where they pass through registers.
-  static constexpr int kBatch = 4;
+  static constexpr int kBatch = Config::loads_in_flight;
   static constexpr uint32_t kOutside = 1u << 31;
 
   struct Slot {
