@@ -90,6 +90,8 @@ class NarrowConv(GpuRecipe):
     def launch_facts(self) -> dict[str, Value]:
         form, target = self._form, self.target
         blocks = min(form.most_blocks, target.lds_bytes_per_cu // (form.least_lds_kib * 1024))
+        if target.is_cdna:
+            blocks = min(blocks, 3)  # A fourth would leave a lane 128 registers.
         reserved = _RESERVED_LDS * (target.backend == "cuda")
         lds_bytes = min(target.lds_bytes, (target.lds_bytes_per_cu // blocks - reserved) & -1024)
         waves = form.threads // (target.wave_size if self.pipeline == _DEPTHWISE else 32)
