@@ -51,8 +51,10 @@ double packed_cycles(const Shape& shape, int lanes, int per_word, bool has_matri
   const double words = units_of(shape.channels, per_word), row = shape.x_taps * words;
   const double vectors = units_of(shape.is_by_weight ? row * per_word : shape.columns, lanes);
   const double others = shape.is_by_weight ? shape.columns / per_word : row;
+  // A strip of few filters waits on its own sums, and takes nearly as long as one of six.
+  const double steps = shape.is_by_weight ? 6 * units_of(shape.columns, 6) / per_word : row;
   const double products =
-      has_matrix_unit ? 1.5 * vectors * units_of(others, lanes) : others * larger(vectors, 1.4) / 2;
+      has_matrix_unit ? 1.5 * vectors * units_of(others, lanes) : steps * larger(vectors, 1.4) / 2;
   // Backward weight copies the rows again, into panels.
   const double copying =
       (shape.is_by_weight ? 1.5 : 1) * (shape.x_phases * moving(words) + 2 * units_of(row, lanes));
