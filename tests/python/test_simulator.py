@@ -40,8 +40,8 @@ def test_only_cshuffle_passes_the_result_through_lds():
         for arch, byte_float in (("gfx942", "fp8_fnuz"), ("gfx950", "fp8"))
         for dtype in ("fp16", byte_float)
         for kernel in kernels_of(arch).values()
-        if (kernel.config.dtype, kernel.config.dtype_b, kernel.config.layout)
-        == (dtype, None, "rcr")
+        if (kernel.op, kernel.config.dtype, kernel.config.dtype_b, kernel.config.layout)
+        == ("gemm", dtype, None, "rcr")
     ],
     ids=str,
 )
