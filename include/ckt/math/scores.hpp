@@ -36,7 +36,9 @@ CKT_DEVICE void scale_and_cap(Scores& scores, float scale, float softcap) {
 }
 
 // A masked key has no effect, even if its score is NaN.
-CKT_DEVICE float with_bias(float score, float term) { return term == -kInfinity ? term : score + term; }
+CKT_DEVICE float with_bias(float score, float term) {
+  return term == -kInfinity ? term : score + term;
+}
 
 template <int N, class Bits, class Scores, class Places, class ToFloat>
 CKT_DEVICE void add_bias_of(Scores& scores, const BiasRef& bias, int64_t sequence,
