@@ -1,5 +1,6 @@
 """From the fields of one of CK's configs to a kernel of ours."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,13 +12,11 @@ from .._kernel import Kernel
 from .._lookup import kernel_of, with_widest_isa
 from ._dtypes import dtype_on
 
+_words = functools.cache(trait_words)
 
-def nearest_kernel(fields: Mapping[str, Any]) -> tuple[Kernel, list[Correction]]:
-    """The valid kernel nearest to these fields, and those that had to change.
 
-    The keys are `ck.KernelConfig`'s, with `op` and `arch` among them, and the values are CK's
-    words. What cannot be corrected raises ConfigError, and what we lack UnsupportedError.
-    """
+def translated(fields: Mapping[str, Any]) -> KernelConfig:
+    """The keys are `ck.KernelConfig`'s, `op` and `arch` among them, and the values CK's words."""
     arch = canonical_arch(fields["arch"])
     ours = {**fields, "arch": arch}
     for name in ("dtype", "dtype_b"):
@@ -25,8 +24,16 @@ def nearest_kernel(fields: Mapping[str, Any]) -> tuple[Kernel, list[Correction]]
             ours[name] = dtype_on(arch, fields[name], name)
     for name in TRAITS:
         if isinstance(word := fields.get(name), str):
-            ours[name] = trait_words(name).get(word.strip().lower(), word) or None
-    config, corrections = with_widest_isa(KernelConfig(**ours)).resolve()
+            ours[name] = _words(name).get(word.strip().lower(), word) or None
+    return with_widest_isa(KernelConfig(**ours))
+
+
+def nearest_kernel(fields: Mapping[str, Any]) -> tuple[Kernel, list[Correction]]:
+    """The valid kernel nearest to the fields of `translated`, and those that had to change.
+
+    What cannot be corrected raises ConfigError, and what we lack UnsupportedError.
+    """
+    config, corrections = translated(fields).resolve()
     return kernel_of(config), [replace(c, old=fields.get(c.field, c.old)) for c in corrections]
 
 

@@ -54,10 +54,16 @@ class Run(Generic[_Value]):
     """What a call returned, with the kernel and the device that really ran."""
 
     value: _Value
-    kernel_name: str
+    kernel: Kernel | None
+    """None only if the call had nothing to compute."""
     device: str
+    is_configured: bool
     times_ms: tuple[float, ...]
     """One for each timed call; a single NaN for the simulator."""
+
+    @property
+    def kernel_name(self) -> str:
+        return self.kernel.name if self.kernel else ""
 
     @property
     def time_ms(self) -> float:
@@ -122,7 +128,7 @@ def execute(
     if place.is_simulated:
         try:
             value = call(device=place.device, kernel=kernel)
-            return Run(value, str(last_kernel()), place.device, (math.nan,))
+            return Run(value, last_kernel(), place.device, True, (math.nan,))
         except UnsupportedError as error:
             if _OVER_THE_LIMIT not in str(error):
                 raise
@@ -134,14 +140,15 @@ def execute(
     started = time.perf_counter()
     value = placed()
     seconds: tuple[float, ...] = (time.perf_counter() - started,)
-    ran = str(last_kernel())
+    ran = last_kernel()
     if place.reason:
         warn(f"{place.reason}, so {ran} ran on {place.device} in place of {kernel}")
     # A GPU's first call loads the kernel's code, and is never the one that is timed.
     if place.device != CPU or warmup or repeat > 1 or flush_cache:
         clock = CPU if place.device == CPU or timer == "cpu" else None
         seconds = benchmark(placed, max(warmup - 1, 0), repeat, clock, flush_cache).samples
-    return Run(value, ran, place.device, tuple(1e3 * each for each in seconds))
+    times_ms = tuple(1e3 * each for each in seconds)
+    return Run(value, ran, place.device, place.is_configured, times_ms)
 
 
 def warn(message: str, category: type[Warning] = SubstitutionWarning) -> None:
