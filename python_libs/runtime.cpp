@@ -7,6 +7,7 @@
 
 #include "ckt/cpu/support.hpp"
 #include "ckt/host/errors.hpp"
+#include "ckt/host/launch_log.hpp"
 #include "ckt/host/scoped.hpp"
 #include "ckt/host/simulator.hpp"
 #include "ckt/host/staging.hpp"
@@ -46,6 +47,15 @@ std::string compile_in_python(const Kernel& kernel, CodeKind kind) {
     const auto path = nb::cast<nb::bytes>(
         provide(nb::cast(&kernel, nb::rv_policy::reference), kind == CodeKind::simulator));
     return std::string(path.c_str(), path.size());
+  });
+}
+
+// Runs Python's signal handlers, so that Ctrl-C raises KeyboardInterrupt.
+void check_signals() {
+  std::optional<nb::gil_scoped_acquire> locked;
+  surviving_shutdown([&] {
+    locked.emplace();
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 }
 
@@ -100,6 +110,7 @@ NB_MODULE(_runtime, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_errors);
   set_code_provider(compile_in_python);
+  set_simulator_interruption(check_signals);
   define_kernel(module);
   define_selection(module);
 
@@ -131,6 +142,8 @@ NB_MODULE(_runtime, module) {
                           counts.global_bytes);
   });
   module.def("simulate_only", simulate_only);
+  module.def("start_launch_log", start_launch_log);
+  module.def("launched_kernels", launched_kernels);
 }
 
 }  // namespace ckt::python

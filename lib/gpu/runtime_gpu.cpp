@@ -1,6 +1,7 @@
 #include "runtime_gpu.hpp"
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/launch_log.hpp"
 #include "ckt/host/launch_observer.hpp"
 #include "code_object.hpp"
 
@@ -82,6 +83,7 @@ void RuntimeGpu::launch(const Kernel& kernel, const Launch& launch) {
     throw DeviceError(join("cannot launch ", kernel.name, ": ", error.what()));
   }
   if (observer) observer->after_launch(*this, launch.stream);
+  note_launch(kernel);
 }
 
 // Ours, because the default pool's threshold is the application's to set.

@@ -3,6 +3,7 @@
 #include "ckt/cpu/support.hpp"
 #include "ckt/host/device.hpp"
 #include "ckt/host/errors.hpp"
+#include "ckt/host/launch_log.hpp"
 
 namespace ckt {
 namespace {
@@ -17,6 +18,7 @@ class CpuDevice final : public Device {
 
   void launch(const Kernel& kernel, const Launch& launch) override {
     kernel.cpu_function(launch.params);
+    note_launch(kernel);
   }
 
   void* allocate(size_t bytes, Stream) override { return ::operator new(bytes, kAlignment); }

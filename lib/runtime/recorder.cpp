@@ -1,12 +1,13 @@
 #include "ckt/host/recorder.hpp"
 
 #include <atomic>
-#include <mutex>
+
+#include "ckt/host/mutex.hpp"
 
 namespace ckt {
 namespace {
 
-constinit std::mutex mutex;
+Mutex mutex;
 constinit std::atomic<bool> any_open = false;
 
 // Never destroyed, as other threads may call while the process ends.

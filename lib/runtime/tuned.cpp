@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/mutex.hpp"
 
 namespace ckt {
 namespace {
@@ -78,7 +79,7 @@ class Shelf {
   enum class State { unread, empty, filled };
 
   std::atomic<State> state_ = State::unread;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<const Table> table_;
 };
 

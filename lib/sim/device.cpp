@@ -6,10 +6,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <numeric>
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/launch_log.hpp"
+#include "ckt/host/mutex.hpp"
 #include "request.hpp"
 #include "workgroup.hpp"
 
@@ -37,7 +38,7 @@ Family family_of(const Row& target) {
 
 // Libraries stay loaded, as kernels live as long as the process.
 const KernelEntry& load(const Kernel& kernel) {
-  static std::mutex mutex;
+  static auto& mutex = *new Mutex;
   static auto& entries = *new std::map<const Kernel*, const KernelEntry*>;
   {
     const std::lock_guard lock(mutex);
@@ -99,6 +100,7 @@ class Simulator final : public Device {
           join("the ", info().name, " cannot launch ", kernel.name, ": ", reason));
     }
     run_workgroups(kernel.name, entry, launch, shuffled_blocks(launch.blocks), counts);
+    note_launch(kernel);
   }
 
   void* allocate(size_t bytes, Stream) override {
@@ -159,7 +161,7 @@ class Simulator final : public Device {
 }  // namespace sim
 
 Device& simulator_device(const Row& target) {
-  static std::mutex mutex;
+  static auto& mutex = *new Mutex;
   static auto& devices = *new std::map<std::string, sim::Simulator>;
   const std::lock_guard lock(mutex);
   return devices.try_emplace(target.text("name"), target).first->second;

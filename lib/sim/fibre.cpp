@@ -86,9 +86,13 @@ Fibre::Fibre(size_t index) {
   }
 }
 
-Fibre::~Fibre() { munmap(mapping_, kMappingBytes); }
+Fibre::~Fibre() {
+  stack_.reset(mapping_ + kGuardBytes, kStackBytes);
+  munmap(mapping_, kMappingBytes);
+}
 
 void Fibre::restart(void (*entry)()) {
+  stack_.reset(mapping_ + kGuardBytes, kStackBytes);
 #ifdef CKT_SIM_UCONTEXT
   getcontext(&state_);
   state_.uc_stack.ss_sp = mapping_ + kGuardBytes;

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "sanitizers.hpp"
+
 // swapcontext makes a system call on every switch, so it is only the fallback.
 #if !defined(CKT_SIM_UCONTEXT) && \
     !(defined(__ELF__) && defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__)))
@@ -27,6 +29,7 @@ class Context {
 
   // Suspends the running code in this context, and resumes `next`.
   void switch_to(Context& next) noexcept {
+    stack_.leave_for(next.stack_);
 #ifdef CKT_SIM_UCONTEXT
     swapcontext(&state_, &next.state_);
 #else
@@ -35,6 +38,7 @@ class Context {
   }
 
  protected:
+  [[no_unique_address]] SanitizedStack stack_;
 #ifdef CKT_SIM_UCONTEXT
   ucontext_t state_{};
 #else

@@ -2,9 +2,11 @@
 // wave-wide call; the scheduler, on the caller's stack, then serves that call for all of them.
 #include "workgroup.hpp"
 
+#include <atomic>
+#include <chrono>
 #include <cstring>
-#include <deque>
 #include <exception>
+#include <memory>
 #include <utility>
 
 #include "buffer_log.hpp"
@@ -55,6 +57,40 @@ void vote(WaveRequests requests) {
   for (const Request& request : requests) word_of(request) = any;
 }
 
+constinit std::atomic<void (*)()> interruption = nullptr;
+
+// Paces the checks for an interruption, across all the launches of a thread.
+bool is_check_due() {
+  constexpr std::chrono::milliseconds kInterval{50};
+  thread_local auto next = std::chrono::steady_clock::now() + kInterval;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next) return false;
+  next = now + kInterval;
+  return true;
+}
+
+// A thread keeps its fibres between launches. One that starts within another finds none, and makes
+// its own.
+class BorrowedFibres {
+ public:
+  explicit BorrowedFibres(size_t count) : fibres_(std::move(kept())) {
+    while (fibres_.size() < count) fibres_.push_back(std::make_unique<Fibre>(fibres_.size()));
+  }
+  ~BorrowedFibres() { kept() = std::move(fibres_); }
+
+  Fibre& operator[](size_t index) const { return *fibres_[index]; }
+
+ private:
+  using Fibres = std::vector<std::unique_ptr<Fibre>>;
+
+  static Fibres& kept() {
+    thread_local Fibres fibres;
+    return fibres;
+  }
+
+  Fibres fibres_;
+};
+
 class Workgroup {
  public:
   Workgroup(const KernelEntry& entry, const Launch& launch, SimulatorCounts& counts);
@@ -76,6 +112,7 @@ class Workgroup {
  private:
   Call run_wave();
   void check_convergence() const;
+  void allow_interruption();
   template <class Check>
   void on_lane(Check check) noexcept;
 
@@ -89,9 +126,10 @@ class Workgroup {
   CheckedLds lds_;
 
   Context scheduler_;
-  std::vector<Fibre*> fibres_;     // By thread.
+  BorrowedFibres fibres_;          // By thread.
   std::vector<Request> requests_;  // By lane.
   std::exception_ptr lane_error_;
+  uint32_t calls_ = 0;
   uint32_t block_ = 0;
   int wave_ = 0;
   int lane_ = 0;
@@ -107,17 +145,17 @@ Workgroup::Workgroup(const KernelEntry& entry, const Launch& launch, SimulatorCo
       waves_(entry.threads / wave_size_),
       global_memory_(launch.extents),
       lds_(entry.family, waves_, entry.lds_bytes, counts),
-      requests_(wave_size_) {
-  thread_local std::deque<Fibre> pool;
-  while (std::ssize(pool) < entry.threads) pool.emplace_back(pool.size());
-  for (int thread = 0; thread < entry.threads; ++thread) fibres_.push_back(&pool[thread]);
-}
+      fibres_(entry.threads),
+      requests_(wave_size_) {}
 
 void Workgroup::run(uint32_t block) {
+  [[maybe_unused]] const DroppedFrames dropped;
   running = this;
   block_ = block;
   lds_.start_workgroup();
-  for (Fibre* fibre : fibres_) fibre->restart([] { running->run_lane(); });
+  for (int thread = 0; thread < entry_.threads; ++thread) {
+    fibres_[thread].restart([] { running->run_lane(); });
+  }
 
   // Barriers match by count, not by call site: ping-pong schedules depend on that.
   for (uint64_t barrier = 1;; ++barrier) {
@@ -138,9 +176,10 @@ void Workgroup::run(uint32_t block) {
 Call Workgroup::run_wave() {
   lds_.start_wave(wave_);
   for (;;) {
+    allow_interruption();
     lane_ = 0;
     buffer_log_.clear();
-    scheduler_.switch_to(*fibres_[thread()]);
+    scheduler_.switch_to(fibres_[thread()]);
     if (lane_error_) std::rethrow_exception(lane_error_);
     check_convergence();
     switch (const Request& request = requests_[0]; request.call) {
@@ -171,6 +210,12 @@ Call Workgroup::run_wave() {
   }
 }
 
+void Workgroup::allow_interruption() {
+  if (calls_++ % 64 != 0 || !is_check_due()) return;
+  if (const auto check = interruption.load()) check();
+  running = this;
+}
+
 void Workgroup::check_convergence() const {
   const Request& first = requests_[0];
   for (int lane = 1; lane < wave_size_; ++lane) {
@@ -191,7 +236,7 @@ void Workgroup::on_lane(Check check) noexcept {
   } catch (...) {
     lane_error_ = std::current_exception();
   }
-  fibres_[thread()]->switch_to(scheduler_);
+  fibres_[thread()].switch_to(scheduler_);
 }
 
 void Workgroup::run_lane() noexcept {
@@ -202,8 +247,8 @@ void Workgroup::run_lane() noexcept {
 inline void Workgroup::park(const Request& request) noexcept {
   requests_[lane_] = request;
   if (buffer_log_.lane_has_loaded()) on_lane([this] { buffer_log_.finish_lane(lane_); });
-  Fibre* const* fibre = &fibres_[thread()];
-  fibre[0]->switch_to(++lane_ < wave_size_ ? *fibre[1] : scheduler_);
+  const int own = thread();
+  fibres_[own].switch_to(++lane_ < wave_size_ ? fibres_[own + 1] : scheduler_);
 }
 
 void Workgroup::check_global(const void* address, uint32_t bytes, uint32_t alignment,
@@ -273,3 +318,5 @@ void run_workgroups(const std::string& kernel_name, const KernelEntry& entry, co
 }
 
 }  // namespace ckt::sim
+
+void ckt::set_simulator_interruption(void (*check)()) { sim::interruption = check; }

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 
 _MOST_WARNED = 20
 
+# One for all registries, so that `fork` can wait for it, and no child has a half-changed one.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
 
 class Registry:
     """A named collection of kernels, each with a priority. Threads may share one.
@@ -35,7 +41,6 @@ class Registry:
         if not isinstance(name, str):
             raise TypeError(f"name is a {type(name).__name__}, but must be a string")
         self.name = name
-        self._lock = threading.Lock()
         self._entries: dict[str, tuple[Kernel, int]] = {}
         self._ordered: tuple[Kernel, ...] | None = ()
         self._changed_at = _now()
@@ -143,7 +148,7 @@ class Registry:
     def _insert(self, entries: Iterable[tuple[Kernel, int]]) -> "Registry":
         named = [(entry[0].name, entry) for entry in entries]
         now = _now()
-        with self._lock:
+        with _lock:
             for name, entry in named:
                 if name not in self._entries or entry[1] > self._entries[name][1]:
                     self._entries[name] = entry
@@ -153,7 +158,7 @@ class Registry:
         return self
 
     def _listing(self) -> list[tuple[Kernel, int]]:
-        with self._lock:
+        with _lock:
             return self._sorted()
 
     def _sorted(self) -> list[tuple[Kernel, int]]:
@@ -163,20 +168,20 @@ class Registry:
         """The kernels, the highest priority first: the same object until the registry changes."""
         if (ordered := self._ordered) is not None:
             return ordered
-        with self._lock:
+        with _lock:
             if self._ordered is None:
                 self._ordered = tuple(kernel for kernel, _ in self._sorted())
             return self._ordered
 
     def _entry(self, name: str) -> tuple[Kernel, int]:
-        with self._lock:
+        with _lock:
             if name in self._entries:
                 return self._entries[name]
             known = list(self._entries)
         raise KeyError(unknown_name(str(name), known))
 
     def __len__(self) -> int:
-        with self._lock:
+        with _lock:
             return len(self._entries)
 
     def __iter__(self) -> Iterator[Kernel]:
@@ -188,7 +193,7 @@ class Registry:
             names = {each.name for each in _matches(kernel)}
         else:
             names = {str(kernel)} if isinstance(kernel, Kernel | str) else set()
-        with self._lock:
+        with _lock:
             return bool(names) and names <= self._entries.keys()
 
     def __getitem__(self, name: str) -> Kernel:

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
+
+#include "ckt/host/mutex.hpp"
 
 namespace ckt {
 
@@ -17,7 +18,7 @@ class LazyMap {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Key, Value> values_;
 };
 

@@ -20,4 +20,8 @@ SimulatorCounts simulator_counts();
 // check_work passes. Indices past a grid are skipped. An empty list restores all.
 void simulate_only(std::vector<uint32_t> blocks);
 
+// A launch calls `check` on its own thread, about every 50 ms. What that throws ends the launch,
+// whose earlier stores stay written. It may itself run the simulator.
+void set_simulator_interruption(void (*check)());
+
 }  // namespace ckt

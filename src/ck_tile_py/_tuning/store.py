@@ -26,6 +26,15 @@ _lock = threading.RLock()
 _unsaved: dict[Path, list[TunedEntry]] = {}
 
 
+def _renew_lock() -> None:
+    """A child of `fork` lacks the thread that may hold it."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
 class TuningWarning(UserWarning):
     """Tuning results that are ignored or could not be saved, or a candidate that was wrong."""
 
