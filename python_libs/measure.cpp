@@ -64,7 +64,9 @@ void define_devices(nb::module_& module) {
 nb::object export_array(nb::handle owner, const Device& device, uintptr_t address,
                         const std::string& dtype_name, const std::vector<size_t>& shape,
                         const std::vector<int64_t>& strides) {
-  const DType dtype = dtype_name == "bool" ? DType::boolean : dtype_named(dtype_name);
+  const DType dtype = dtype_name == "bool"    ? DType::boolean
+                      : dtype_name == "int64" ? DType::int64
+                                              : dtype_named(dtype_name);
   const nb::dlpack::dtype type{static_cast<uint8_t>(names_of(dtype).code),
                                static_cast<uint8_t>(8 * size_of(dtype)), 1};
   return nb::cast(nb::ndarray<nb::array_api>(pointer(address), shape.size(), shape.data(), owner,

@@ -90,16 +90,22 @@ class AttentionProblem(Problem):
     @property
     def flops(self) -> int:
         """Of the scores that causal masks and windows leave, in two products; backward, in five."""
+        scores = self._scores(*self._lengths(self.batch if self.packed else 1))
+        return self._flops_of(scores * (1 if self.packed else self.batch))
+
+    def _scores(self, queries: list[int], keys: list[int]) -> int:
+        """Those that one head sees, in sequences of these lengths."""
         left, right = self.window or (-1, -1)
         right, is_top_left = 0 if self.causal else right, self.causal == "top_left"
-        queries, keys = self._lengths(self.batch if self.packed else 1)
-        scores = sum(
+        return sum(
             count * visible_scores(q, k, 0 if is_top_left else k - q, left, right)
             for (q, k), count in Counter(zip(queries, keys, strict=True)).items()
         )
+
+    def _flops_of(self, scores: int) -> int:
         of_q, of_v = (3, 2) if self.op == BACKWARD else (1, 1)
         width: int = of_q * self.head_dim + of_v * self.head_dim_v
-        return 2 * scores * (1 if self.packed else self.batch) * self.heads * width
+        return 2 * scores * self.heads * width
 
     def _lengths(self, sequences: int) -> tuple[list[int], list[int]]:
         """Of queries and of keys, as the workload has them."""

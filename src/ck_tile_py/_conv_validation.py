@@ -15,6 +15,8 @@ from ._reference.conv_geometry import Geometry, is_channels_first
 
 FORWARD, BACKWARD_DATA, BACKWARD_WEIGHT = "conv", "conv_backward_data", "conv_backward_weight"
 _WITHOUT_EFFECT = ("schedule", "out", "device", "stream", "kernel")
+# Of the images that a weight's gradient holds as float64 at one time.
+_MOST_ELEMENTS_AT_ONCE = 1 << 24
 
 
 def _sample(count: int, wanted: int) -> Integers:
@@ -109,16 +111,23 @@ class ConvExpectation:
         self._filters = (groups[:, None] * counts[0] + filters).reshape(-1)
         channels = (groups[:, None] * counts[1] + self._channels).reshape(-1)
 
-        def read(images: Any, chosen: Integers) -> Floats:
-            index = geometry.in_layout([*[slice(None)] * (len(self.shape) - 1), chosen])
+        def read(images: Any, some: slice, chosen: Integers) -> Floats:
+            index = geometry.in_layout([some, *[slice(None)] * (len(self.shape) - 2), chosen])
             return np.ascontiguousarray(geometry.to_channels_last(float64(images[index])))
 
-        x, dy = read(x, channels), read(dy, self._filters)
-        spoilt = _is_spoilt(dy, range(dy.ndim - 1))
-        self._may_be_nan = spoilt.reshape(len(spoilt), *[1] * (dy.ndim - 1))
-        sums = weight_sums(geometry.axes, len(groups), x, dy)
-        terms = weight_sums(geometry.axes, len(groups), np.abs(x), np.abs(dy))
-        return sums, terms, math.prod(dy.shape[:-1])
+        inputs, outputs = (math.prod(geometry.channels_last(of.shape)[1:-1]) for of in (x, dy))
+        each = max(inputs * len(channels), outputs * len(self._filters), 1)
+        count, step = x.shape[0], max(_MOST_ELEMENTS_AT_ONCE // each, 1)
+        sums: Any = 0
+        terms: Any = 0
+        spoilt = np.zeros(len(self._filters), bool)
+        for some in (slice(start, start + step) for start in range(0, max(count, 1), step)):
+            images, gradients = read(x, some, channels), read(dy, some, self._filters)
+            spoilt |= _is_spoilt(gradients, range(gradients.ndim - 1))
+            sums += weight_sums(geometry.axes, len(groups), images, gradients)
+            terms += weight_sums(geometry.axes, len(groups), np.abs(images), np.abs(gradients))
+        self._may_be_nan = spoilt.reshape(len(spoilt), *[1] * (len(self.shape) - 1))
+        return sums, terms, count * outputs
 
     def _read(self, result: Any) -> Floats:
         if self._op != BACKWARD_WEIGHT:

@@ -1,6 +1,5 @@
 import importlib
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from .._problem_text import schedule_spelt
 from .._registry import Registry
 from .._schedules import schedule_named
 from .kernel_options import config_of, fields_in
-from .output import print_table
+from .output import print_table, require_writable
 
 if TYPE_CHECKING:
     from .._measuring.survey import AnyProblem, Choice, Row
@@ -90,7 +89,7 @@ def bench(
     survey = Survey(device or devices()[:2][-1].name, **options)
     chart = _chart_module(plot, survey.is_simulated) if plot else None
     for path in {json_path, plot} - {None, "-"}:
-        _require_writable(Path(str(path)))
+        require_writable(Path(str(path)))
     pool = Registry.load(registry, arch=survey.device.arch) if registry else None
     choices = [_choice(text, pool) for text in kernels or ["all" if pool else "auto"]]
     named = [schedule_named(schedule_spelt(text)) for text in schedules]
@@ -98,8 +97,6 @@ def bench(
     rows: list[Row] = []
     try:
         rows.extend(survey.run(problems, choices, named, pool))
-    except MemoryError as error:
-        raise click.ClickException(f"there is not enough memory: {error}") from error
     finally:
         # What was measured before an interruption is still shown.
         if rows and json_path != "-":
@@ -156,11 +153,6 @@ def _chart_module(path: str, is_simulated: bool) -> Any:
             f"--plot needs matplotlib, the extra `plot`: run `pip install matplotlib` ({error})"
         ) from error
     return importlib.import_module(".chart", __package__)
-
-
-def _require_writable(path: Path) -> None:
-    if not (os.access(path, os.W_OK) or (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
-        raise click.ClickException(f"{path} cannot be written")
 
 
 def _print(rows: "list[Row]", summary: str) -> None:

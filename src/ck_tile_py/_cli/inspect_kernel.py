@@ -102,11 +102,11 @@ def _kernel(name: str | None, flags: dict[str, Any]) -> Kernel:
         raise click.UsageError("give a kernel's name, or else fields such as --arch and --tile")
     if name and is_name:
         return kernel_named(name, None)
-    arch = canonical_arch(config.arch or _usual_arch(config.isa))
+    arch = canonical_arch(config.arch or usual_arch(config.isa))
     return kernel_of(completed(replace(config, arch=arch), "gemm", arch, "fp16", ""))
 
 
-def _usual_arch(isa: str | None) -> str:
+def usual_arch(isa: str | None = None) -> str:
     if isa:
         return CPU
     known = (

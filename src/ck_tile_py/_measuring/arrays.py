@@ -17,9 +17,12 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))
 
 
+# Of masks and of seeds. No dtype argument may name them.
+_OTHER_TYPES = ("bool", "int64")
+
+
 def _numpy_type(name: str) -> np.dtype[Any]:
-    """A mask's type is none that a dtype argument may name."""
-    return np.dtype(bool) if name == "bool" else numpy_dtype(name)
+    return np.dtype(name) if name in _OTHER_TYPES else numpy_dtype(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,8 @@ class DeviceArray:
     @classmethod
     def upload(cls, device: _measure.Device, array: NDArray[Any], stream: int = 0) -> "DeviceArray":
         """A dense copy, with the same order of dimensions in memory."""
-        dtype = "bool" if array.dtype == bool else dtype_name(array.dtype, "array")
+        dtype = array.dtype.name
+        dtype = dtype if dtype in _OTHER_TYPES else dtype_name(array.dtype, "array")
         order = sorted(range(array.ndim), key=lambda d: -abs(array.strides[d]))
         dense = np.asarray(array.transpose(order), _numpy_type(dtype), order="C")
         copy = cls.empty(device, dense.shape, dtype)

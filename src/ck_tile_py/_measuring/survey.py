@@ -46,6 +46,7 @@ class Row:
     kernel: str
     schedule: str
     bytes: int = 0
+    flops: int = 0
     validation: Validation | None = None
     timings: Timings | None = None
     """A wrong result is not timed."""
@@ -54,7 +55,7 @@ class Row:
 
     @property
     def tflops(self) -> float | None:
-        return self._rate(self.problem.flops / 1e12)
+        return self._rate(self.flops / 1e12)
 
     @property
     def gb_per_second(self) -> float | None:
@@ -146,7 +147,8 @@ class Survey:
         schedule: Schedule | None,
         pool: Registry | None,
     ) -> Iterator[Row]:
-        row = Row(workload.problem, "", schedule._name if schedule else "auto", workload.bytes)
+        named = schedule._name if schedule else "auto"
+        row = Row(workload.problem, "", named, workload.bytes, workload.flops)
         for choice in choices:
             try:
                 problem = workload.problem._with_schedule(schedule)
@@ -225,7 +227,7 @@ class Survey:
             "package_version": __version__,
             "device": {"name": self._name, **{name: getattr(self.device, name) for name in facts}},
             "settings": {**self._timing, "validate": self._validate},
-            "results": list(map(_entry, rows)),
+            "results": list(map(entry_of, rows)),
         }
 
 
@@ -235,7 +237,7 @@ def _filled(config: KernelConfig, usual: dict[str, Any]) -> KernelConfig:
     return dataclasses.replace(config, **unsaid)
 
 
-def _entry(row: Row) -> dict[str, Any]:
+def entry_of(row: Row) -> dict[str, Any]:
     found, problem = row.validation, row.problem
     status = "refused" if row.refusal else "failed" if row.failure else "unchecked"
     names = ("median", "mean", "min", "max", "std", "samples")

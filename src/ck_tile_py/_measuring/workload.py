@@ -1,6 +1,7 @@
 """Random operands for a problem, on which kernels are checked and timed."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._interop import numpy_dtype
 from .._problems import GemmProblem, Problem
 from .._validation import random_array
 from .arrays import DeviceArray
+from .fills import Fill, without_subnormals
 from .products import SCALE_BLOCK
 from .timing import benchmark, cache_flusher
 from .timings import Timings
@@ -24,8 +26,6 @@ _PERIOD = 1_048_573
 _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0x80
 _INT8_DEVIATION = 74
 _INFINITY_BITS = {"float32": 0x7F800000, "float16": 0x7C00, "bfloat16": 0x7F80}
-# Of fp16. gfx90a would flush anything less.
-_SMALLEST_NORMAL = 2.0**-14
 
 
 class Workload:
@@ -40,6 +40,10 @@ class Workload:
         """Of all operands and the result: the least that a call moves."""
         self._rng = np.random.default_rng(seed)
         self._flusher = cache_flusher()
+
+    @property
+    def flops(self) -> int:
+        return self.problem.flops
 
     def run(self, kernel: Any = None, schedule: Any = None) -> Any:
         raise NotImplementedError
@@ -56,7 +60,7 @@ class Workload:
         return benchmark(lambda: self.run(kernel, schedule), **options)
 
     def _poison(self, result: Any) -> None:
-        byte = _INTEGER_POISON if result.dtype == np.int32 else _FLOAT_POISON
+        byte = _poison_byte(result)
         if isinstance(result, DeviceArray):
             result.owner.fill(byte * 0x01010101, 0)
         else:
@@ -80,29 +84,52 @@ class Workload:
         return self._placed(self._drawn(shape, dtype, order))
 
     def _drawn(
-        self, shape: tuple[int, ...], dtype: str, order: str = "r", scale: float = 1
+        self,
+        shape: tuple[int, ...],
+        dtype: str,
+        order: str = "r",
+        scale: float = 1,
+        fill: Fill | None = None,
     ) -> NDArray[Any]:
+        """A `fill` takes the place of the usual values, and of their `scale`."""
         array = _empty(shape, dtype, order)
         flat = (array.swapaxes(-1, -2) if order == "c" else array).reshape(-1)
-        drawn = random_array(self._rng, (min(flat.size, _PERIOD),), dtype)
-        if scale != 1:
-            scaled = drawn.astype(np.float32) * scale
-            drawn = (scaled + np.copysign(_SMALLEST_NORMAL, scaled)).astype(drawn.dtype)
+        count = min(flat.size, _PERIOD)
+        if fill:
+            drawn = fill(self._rng, count, dtype).astype(np.float32).astype(array.dtype)
+        else:
+            drawn = random_array(self._rng, (count,), dtype)
+            if scale != 1:
+                drawn = without_subnormals(drawn.astype(np.float32) * scale).astype(drawn.dtype)
         for start in range(0, flat.size, _PERIOD):
             flat[start : start + _PERIOD] = drawn[: flat.size - start]
         return array
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SpoiltPadding(Validation):
+    def __str__(self) -> str:
+        return "FAILED: the padding between the lines of the result was written"
 
 
 class GemmWorkload(Workload):
     """The arrays stay on the device, and the right result is computed once, when first needed.
 
     `against` is as for `validate`: by default a GPU checks its own results, and NumPy the others.
+    `strides` count the elements from one line of a, b and the result to the next; 0 is dense.
     """
 
     problem: GemmProblem
 
     def __init__(
-        self, problem: GemmProblem, device: Any = "cpu", *, against: Any = None, seed: int = 0
+        self,
+        problem: GemmProblem,
+        device: Any = "cpu",
+        *,
+        against: Any = None,
+        seed: int = 0,
+        fill: Fill | None = None,
+        strides: tuple[int, int, int] = (0, 0, 0),
     ) -> None:
         super().__init__(device, seed)
         self.problem = problem
@@ -113,10 +140,12 @@ class GemmWorkload(Workload):
         batch = () if p.batch == 1 else (p.batch,)
         weights = batch if p.groups is None else (p.groups,)
         self._operation = _gemm.gemm if p.groups is None else _gemm.grouped_gemm
-        self._a = self._random((*batch, p.m, p.k), p.dtype, p.layout[0])
-        self._b = self._random((*weights, p.k, p.n), p.dtype_b or p.dtype, p.layout[1])
+        a = self._drawn((*batch, p.m, p.k), p.dtype, p.layout[0], fill=fill)
+        self._a = self._padded(a, p.dtype, p.layout[0], strides[0])
+        b = self._drawn((*weights, p.k, p.n), p.dtype_b or p.dtype, p.layout[1], fill=fill)
+        self._b = self._padded(b, p.dtype_b or p.dtype, p.layout[1], strides[1])
         self._weight = _gemm.preshuffle(self._b, device=device) if p.preshuffled else self._b
-        self.out = self._result((*batch, p.m, p.n), p.result_dtype, p.layout[2])
+        self._add_result((*batch, p.m, p.n), strides[2])
         self._keywords = {
             **self._epilogue((*batch, p.m, p.n)),
             **self._scales(batch, weights),
@@ -141,8 +170,12 @@ class GemmWorkload(Workload):
 
     def check(self, kernel: Any = None, schedule: Any = None) -> Validation:
         """Runs into a poisoned result, so that an element left unwritten is wrong too."""
-        self._poison(self.out)
+        self._poison(self._room)
         self.run(kernel, schedule)
+        if self._padding is not None:
+            padding = np.ascontiguousarray(downloaded(self._padding))
+            if (padding.view(np.uint8) != _poison_byte(padding)).any():
+                return _SpoiltPadding(error=math.inf)
         if self._expectation is None:
             operands = (self._a, self._b)
             self._expectation = Expectation(
@@ -154,6 +187,25 @@ class GemmWorkload(Workload):
                 self._against,
             )
         return self._expectation.compare([DeviceArray.borrow("out", self.out)])
+
+    def _padded(self, values: NDArray[Any], dtype: str, order: str, stride: int) -> Any:
+        """Poison lies between its lines, so a kernel that reads it is wrong."""
+        if not stride:
+            return self._placed(values)
+        self.bytes += values.nbytes
+        room = _empty(_widened(values.shape, order, stride), dtype, order)
+        self._poison(room)
+        length = _stored_shape(values.shape, order)[-1]
+        _cut(room, order, 0, length)[...] = values
+        return _cut(self._resident(room), order, 0, length)
+
+    def _add_result(self, shape: tuple[int, ...], stride: int) -> None:
+        order, dtype = self.problem.layout[2], self.problem.result_dtype
+        length, before = _stored_shape(shape, order)[-1], self.bytes
+        self._room = self._result(_widened(shape, order, stride or length), dtype, order)
+        self.bytes = before + math.prod(shape) * numpy_dtype(dtype).itemsize
+        self.out = _cut(self._room, order, 0, length) if stride else self._room
+        self._padding = _cut(self._room, order, length, stride) if stride > length else None
 
     def _epilogue(self, shape: tuple[int, ...]) -> dict[str, Any]:
         p = self.problem
@@ -191,11 +243,27 @@ def downloaded(array: Any) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else DeviceArray.borrow("result", array).get()
 
 
-def is_finite(array: NDArray[Any]) -> bool:
-    """By its bits, as NumPy takes seconds over a large array of a 16-bit type."""
+def has_strays(array: NDArray[Any], may_overflow: bool = False) -> bool:
+    """NaN or infinity. By its bits, as NumPy takes seconds over a large array of a 16-bit type."""
     bits = array.view(f"u{array.itemsize}")
     magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
-    return bool(magnitudes.max(initial=0) < _INFINITY_BITS[array.dtype.name])
+    return bool(magnitudes.max(initial=0) >= _INFINITY_BITS[array.dtype.name] + may_overflow)
+
+
+def _poison_byte(array: Any) -> int:
+    return _INTEGER_POISON if array.dtype == np.int32 else _FLOAT_POISON
+
+
+def _widened(shape: tuple[int, ...], order: str, length: int) -> tuple[int, ...]:
+    """With lines, which are rows or columns by `order`, of this length."""
+    return _stored_shape((*_stored_shape(shape, order)[:-1], length), order)
+
+
+def _cut(array: Any, order: str, start: int, stop: int) -> Any:
+    """This stretch of each line."""
+    if isinstance(array, DeviceArray):
+        return array.narrow(-2 if order == "c" else -1, start, stop)
+    return array[..., start:stop, :] if order == "c" else array[..., start:stop]
 
 
 def _stored_shape(shape: tuple[int, ...], order: str) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""The commands that stand for Composable Kernel's example programs."""
