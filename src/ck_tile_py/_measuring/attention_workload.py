@@ -108,10 +108,10 @@ class AttentionWorkload(Workload):
             out = self._result(stored, p.dtype.replace("fp8", "bf16"))
             self.out = out.permute(back) if isinstance(out, DeviceArray) else out.transpose(back)
             self._on_device["out"] = self.out
+            of_lse = shape[1::-1] if p.packed else shape[:-1]
+            self.bytes += 4 * math.prod(of_lse) * bool(d.lse)
             if d.lse and isinstance(self._on_device["q"], DeviceArray):
-                of_lse = shape[1::-1] if p.packed else shape[:-1]
                 self._spares.append(DeviceArray.empty(self.device, of_lse, "fp32"))
-                self.bytes += 4 * math.prod(of_lse)
 
     @property
     def flops(self) -> int:
