@@ -54,16 +54,17 @@ void encode(Launches& launches, map::RowMap& map, const TensorRef& tensor, const
   const uint64_t row_bytes = count(tensor.row_stride * bytes);
   const uint64_t wrap_bytes = UINT64_MAX / map.kPlaces + 1 - row_bytes;
   static_cast<Gpu&>(launches.device())
-      .encode_box_map(&map.boxes, {.data = tensor.data,
-                                   .element_bytes = bytes,
-                                   .round_to_tf32 = false,
-                                   .rank = 5,
-                                   .sizes = {count(shape.columns), count(shape.heads), map.kPlaces,
-                                             count(ends.count), map.kPlaces + 1},
-                                   .stride_bytes = {count(tensor.head_stride * bytes), row_bytes,
-                                                    count(ends.stride * bytes), wrap_bytes},
-                                   .box = {static_cast<uint32_t>(kLineBytes / bytes), box_heads,
-                                           box_rows, 1, 1}});
+      .encode_box_map(
+          &map.boxes,
+          {.data = tensor.data,
+           .element_bytes = bytes,
+           .round_to_tf32 = false,
+           .rank = 5,
+           .sizes = {count(shape.columns), count(shape.heads), count(map.kPlaces),
+                     count(ends.count), count(map.kPlaces + 1)},
+           .stride_bytes = {count(tensor.head_stride * bytes), row_bytes,
+                            count(ends.stride * bytes), wrap_bytes},
+           .box = {static_cast<uint32_t>(kLineBytes / bytes), box_heads, box_rows, 1, 1}});
 }
 
 uint32_t workers_for(const Launches& launches, uint32_t items) {
