@@ -82,6 +82,7 @@ def _built_in(variant: str, dtype: str, layout: str, arch: str) -> list[GemmKern
         with_signature(config_of(each), dtype, layout, arch, variant=variant)
         for each in found
         if (each.op, each.dtype, each.layout) == ("gemm", wanted.dtype, wanted.layout)
+        and (each.pipeline == "preshuffle") == (variant == "preshuffle")
         and not (each.block_scales or each.dtype_b or each.tf32)
     ] or [plain]
 

@@ -89,7 +89,7 @@ def _configured(*given: Any) -> ConfiguredGemm:
             corrections.append(each)
     # A wildcard is no correction, but the name needs its value.
     values = {name: getattr(kernel.config, name) or getattr(config, name) for name in SIZES}
-    values |= {name: getattr(kernel.config, name) for name in TRAITS if ours[name] == "*"}
+    values |= {name: getattr(kernel.config, name) for name in TRAITS if ours[name] in ("*", None)}
     values |= {each.field: each.new for each in corrections}
     return ConfiguredGemm(replace(config, **values), kernel, tuple(corrections))
 
@@ -105,12 +105,12 @@ def _our_fields(config: GemmKernelConfig) -> tuple[dict[str, Any], list[Correcti
     _check_variant(config)
     if not isinstance(config.gfx_arch, str) or canonical_arch(config.gfx_arch) == CPU:
         raise ConfigError(f"gfx_arch is {config.gfx_arch!r}, but must name a GPU, as 'gfx942' does")
+    if config.variant == "preshuffle" and config.layout != "rcr":
+        raise UnsupportedError(f"the layout is {config.layout}, but preshuffle needs rcr")
     corrections = _type_corrections(config, config.gfx_arch)
     if config.variant == "preshuffle" and not str(config.pipeline).startswith("preshuffle"):
         reason = "the variant is preshuffle"
         corrections.append(Correction("pipeline", config.pipeline, _CK_PRESHUFFLE, reason))
-        if config.layout != "rcr":
-            raise UnsupportedError(f"the layout is {config.layout}, but preshuffle needs rcr")
     changes: dict[str, Any] = {each.field: each.new for each in corrections}
     config = replace(config, **changes)
 
