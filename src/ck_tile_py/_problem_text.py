@@ -109,7 +109,8 @@ def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
             sizes += form.sizes_in(word)
         elif word in form.ops:
             # As in "conv backward_data", where the first word only names the family.
-            found = [each for each in found if each != ("op", "conv") or previous != "conv"]
+            if previous == "conv":
+                found.pop()
             found.append(("op", word))
         elif dtype_spelt(word) in DTYPE_SPELLINGS:
             found.append(("out_dtype" if previous == "to" else "dtype", word))
@@ -130,7 +131,7 @@ def fields_of_words(words: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def words_of(text: str) -> list[str]:
-    text = join_lists(re.sub(r"\s*=\s*", "=", text))
+    text = join_lists("=".join(part.strip() for part in text.split("=")))
     text = re.sub(r"(?i)(window=)[(\[]?(-?\d+)\s*,\s*(-?\d+)", r"\1\2:\3", text)
     return re.split(r"[\s,;|()\[\]\"']+", text)
 

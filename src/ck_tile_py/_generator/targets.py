@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import ConfigError, nearest
+from .errors import ConfigError, nearest, shown
 from .paths import INSTANCES_DIR
 
 CPU = "cpu"
@@ -60,14 +60,16 @@ def canonical_arch(text: str) -> str:
     if text in gpu_targets():
         return text
     # Our code objects run with these features on or off.
-    name = re.sub(r"(:(sramecc|xnack)[+-])+$", "", text.strip().lower())
+    name, *features = text.strip().lower().split(":")
+    if not all(re.fullmatch("(sramecc|xnack)[+-]", feature) for feature in features):
+        name = text.strip().lower()
     if name == CPU:
         return CPU
     for target in gpu_targets().values():
         if name == target.name or name in target.aliases:
             return target.name
     raise ConfigError(
-        f"unknown target {text!r}; the nearest is {_nearest(name)}. "
+        f"unknown target {shown(text)}; the nearest is {_nearest(name)}. "
         f"The targets are {', '.join(gpu_targets())} and {CPU}."
     )
 

@@ -74,7 +74,10 @@ def _at(place: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, csv.Error) as error:
-        raise ConfigError(f"{place}: {error}") from None
+        # It may quote a value of any length.
+        text = str(error)
+        text = text if len(text) <= 600 else f"{text[:200]}...{text[-300:]}"
+        raise ConfigError(f"{place}: {text}") from None
 
 
 def _lines(file: io.BufferedReader) -> Iterator[str]:
@@ -183,7 +186,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
 
 def _header_of(line: str) -> tuple[str | None, list[str]] | None:
     """Its delimiter, which is None for spaces, and its names."""
-    if len(line) > 10_000 or "\0" in line:
+    if len(line) > 10_000 or "\0" in line or not re.search("[A-Za-z]", line):
         return None
     for delimiter in (*_DELIMITERS, None):
         names = _cells(line, delimiter)
