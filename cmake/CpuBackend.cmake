@@ -16,7 +16,9 @@ set(CKT_CPU_SUPPORT_SOURCES
     "${CKT_CPU_ROOT}/lib/cpu/support.cpp"
     "${CKT_CPU_ROOT}/lib/cpu/thread_pool.cpp")
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+if(DEFINED CKT_CPU_ISAS)
+  # A subset, which must end with portable, saves time in a build for one machine.
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(CKT_CPU_ISAS amx_bf16 avx512_bf16 avx512 avx2 portable)
 else()
   set(CKT_CPU_ISAS portable)

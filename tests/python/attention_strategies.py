@@ -10,7 +10,7 @@ from ck_tile_py import _runtime
 
 HEAD_SIZES = st.sampled_from([32, 64, 128, 256]) | st.integers(1, 256)
 PAGE_SIZES = [1, 3, 4, 16, 48, 64, 100, 128, 256]
-_BIAS_AXES = ["bhqk", "1hqk", "b1qk", "b11k", "bhq1", "hqk", "h1k", "qk", "k", "1111"]
+BIAS_AXES = ["bhqk", "1hqk", "b1qk", "b11k", "bhq1", "hqk", "h1k", "qk", "k", "1111"]
 _DESCALES = st.sampled_from(["number", "tensor", "head", "row", "block"])
 _TENSORS = ["q", "k", "v", "k_cache", "v_cache", "k_new", "v_new", "out", "dout", "lse", "bias"]
 _SMALL = ["sinks", "alibi_slopes", "rotary_cos", "rotary_sin", "block_table", "cache_lengths"]
@@ -90,7 +90,7 @@ def _common(draw, longest, dtypes, head_sizes):
             dropout=st.sampled_from([0.1, 0.5, 0.9, 1.0]),
         )
         if draw(st.booleans()):
-            options["bias"] = draw(st.sampled_from(_BIAS_AXES))
+            options["bias"] = draw(st.sampled_from(BIAS_AXES))
             own = options["dtype"].replace("fp8", "bf16")
             options["bias_dtype"] = draw(st.sampled_from(["fp32", "bool", own]))
     if "dropout" in options:
