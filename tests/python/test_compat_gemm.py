@@ -296,6 +296,16 @@ def test_a_dispatcher_selects_among_its_own_registry():
         dispatcher.select_kernel(M, N, K)
 
 
+def test_a_side_without_padding_takes_only_whole_tiles():
+    setup = set_up(**SMALL, pad_n=False, pad_k=False)
+    assert setup.dispatcher.is_supported(M, 128, K) and not setup.lib.is_supported(M, N, K)
+    with pytest.warns(RuntimeWarning, match="N is 40, but without pad_n"):
+        result = setup.dispatcher.run(A, B, M, N, K)
+    assert (result.success, result.status, result.output.size) == (False, -2, 0)
+    setup.registry.register_kernel(cu.KernelConfig())
+    assert setup.dispatcher.select_kernel(M, N, K) == DEFAULT_NAME
+
+
 def test_a_build_keeps_the_order_and_one_refusal_stops_no_other():
     registry = cu.Registry(name="all")
     for config in (cu.KernelConfig(), cu.KernelConfig("pk_fp4"), cu.KernelConfig(**SMALL)):

@@ -39,7 +39,9 @@ if not valid:
 setup = setup_gemm_dispatcher(valid[0])
 if setup.dispatcher is None:
     sys.exit(setup.error)
-A, B = np.random.default_rng(0).integers(-1, 2, (2, 128, 128))  # Exact in every type.
-result = setup.dispatcher.run(A, B, 128, 128, 128)
+M, N, K = valid[0].tile_m, valid[0].tile_n, 2 * valid[0].tile_k  # It may have no padding.
+rng = np.random.default_rng(0)
+A, B = rng.integers(-1, 2, (M, K)), rng.integers(-1, 2, (K, N))  # Exact in every type.
+result = setup.dispatcher.run(A, B, M, N, K)
 print(f"{len(valid)} are valid. {result.kernel_name} ran on {result.device}")
 sys.exit(0 if Validator(0, 0).check(result.output, A @ B)[0] else "The result is wrong")

@@ -1,7 +1,7 @@
 """Which kernel of ours a GEMM config of CK's means, and what had to change to have one."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -61,6 +61,16 @@ class ConfiguredGemm:
 
     def dtype(self, operand: str) -> str:
         return dtype_on(self.kernel.arch, getattr(self.config, f"dtype_{operand}"))
+
+    def misfit(self, sizes: Sequence[int]) -> str:
+        """Why CK would not run these sizes. Our kernel could, but scripts expect the refusal."""
+        for side, size in zip("mnk", sizes, strict=True):
+            tile = getattr(self.config, f"tile_{side}")
+            if size % tile and not getattr(self.config, f"pad_{side}"):
+                return (
+                    f"{side.upper()} is {size}, but without pad_{side} must be a multiple of {tile}"
+                )
+        return ""
 
 
 def configured(config: GemmConfig) -> ConfiguredGemm:

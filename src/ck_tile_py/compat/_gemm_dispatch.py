@@ -22,7 +22,7 @@ from ._gemm_correction import (
     configured,
     forget_configs,
 )
-from ._gemm_library import DispatcherLib, are_sizes, chosen, configured_aloud
+from ._gemm_library import DispatcherLib, chosen, configured_aloud, name_chosen
 from ._gemm_running import GemmResult, checked_sizes, run_gemm
 
 
@@ -85,11 +85,10 @@ class Dispatcher:
         return own or (lib._gemms if lib else [])
 
     def select_kernel(self, M: int, N: int, K: int) -> str | None:
-        gemms = self._gemms()
-        return chosen(gemms, (M, N, K)).config.name if gemms and are_sizes(M, N, K) else None
+        return name_chosen(self._gemms(), (M, N, K))
 
     def is_supported(self, M: int, N: int, K: int) -> bool:
-        return bool(self._gemms()) and are_sizes(M, N, K)
+        return self.select_kernel(M, N, K) is not None
 
     def run(self, A: ArrayLike, B: ArrayLike, M: int, N: int, K: int, **timing: Any) -> GemmResult:
         """A is (M, K) and B (K, N). `timing` is warmup, repeat, timer and flush_cache."""

@@ -38,18 +38,19 @@ def configured_aloud(config: GemmConfig) -> ConfiguredGemm:
 
 
 def chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int], A: Any = None) -> ConfiguredGemm:
-    """The cost model's best of those like the first that suits A's type and the GPU present."""
+    """The cost model's best of those like the first that suits the sizes, A's type and the GPU."""
     sizes, dtype = checked_sizes(*sizes), our_dtype_name(getattr(A, "dtype", None))
+    gemms = [gemm for gemm in gemms if not gemm.misfit(sizes)] or gemms[:1]
     if len(gemms) == 1:
         return gemms[0]
 
-    def misfit(gemm: ConfiguredGemm) -> tuple[bool, bool]:
+    def distance(gemm: ConfiguredGemm) -> tuple[bool, bool]:
         return gemm.dtype("a") != dtype, not placement_of(gemm.kernel.arch).is_configured
 
     def signature(gemm: ConfiguredGemm) -> tuple[str, ...]:
         return gemm.kernel.arch, gemm.config.layout, *map(gemm.dtype, "abc")
 
-    first = min(gemms, key=misfit)
+    first = min(gemms, key=distance)
     rivals = [gemm for gemm in gemms if signature(gemm) == signature(first)]
     arch, layout, a, b, c = signature(first)
     problem = GemmProblem(*sizes, a, layout, dtype_b=b, out_dtype=c, schedule="data_parallel")
@@ -61,13 +62,12 @@ def chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int], A: Any = None)
     return next(gemm for gemm in rivals if gemm.kernel == best)
 
 
-def are_sizes(*sizes: Any) -> bool:
-    """Our kernels take all sizes, padded or not."""
-    try:
-        checked_sizes(*sizes)
-    except (TypeError, ValueError):
-        return False
-    return True
+def name_chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int]) -> str | None:
+    """None if none of them takes these sizes."""
+    if not gemms or any(size < 0 for size in sizes):
+        return None
+    gemm = chosen(gemms, sizes)
+    return None if gemm.misfit(sizes) else gemm.config.name
 
 
 class DispatcherLib:
@@ -140,10 +140,10 @@ class DispatcherLib:
         return self.kernel_names[0]
 
     def is_supported(self, M: int, N: int, K: int) -> bool:
-        return are_sizes(M, N, K)
+        return self.select_kernel(M, N, K) is not None
 
     def select_kernel(self, M: int, N: int, K: int) -> str | None:
-        return chosen(self._gemms, (M, N, K)).config.name if are_sizes(M, N, K) else None
+        return name_chosen(self._gemms, (M, N, K))
 
     def run_gemm(
         self, A: NDArray[Any], B: NDArray[Any], C: NDArray[Any], M: int, N: int, K: int

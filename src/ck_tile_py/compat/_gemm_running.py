@@ -159,7 +159,7 @@ def run_gemm(
         schedule = _schedule(gemm, kernel is not None)
         return _gemm.gemm(a, weight, device=device, kernel=kernel, schedule=schedule, **keywords)
 
-    return _result(GemmResult, gemm, call, 2 * math.prod(map(int, sizes)), timing)
+    return _result(GemmResult, gemm, call, [sizes], timing)
 
 
 def run_grouped(
@@ -180,18 +180,19 @@ def run_grouped(
     call = functools.partial(
         _gemm.grouped_gemm, a, b, out=out, out_dtype=gemm.dtype("c"), schedule=_schedule(gemm, True)
     )
-    flops = sum(2 * math.prod(map(int, sizes)) for sizes in groups)
-    return _result(GroupedGemmResult, gemm, call, flops, timing)
+    return _result(GroupedGemmResult, gemm, call, groups, timing)
 
 
 def _result(
     kind: type[_Result],
     gemm: ConfiguredGemm,
     call: Callable[..., Any],
-    flops: int,
+    products: Sequence[Sequence[int]],
     timing: dict[str, Any],
 ) -> _Result:
     try:
+        if reason := next(filter(None, map(gemm.misfit, products)), None):
+            raise UnsupportedError(reason)
         run = execute(call, gemm.kernel, **timing)
     except (BuildError, DeviceError, UnsupportedError) as error:
         # Scripts print only that a run failed.
@@ -199,5 +200,5 @@ def _result(
         status = NO_KERNEL if isinstance(error, UnsupportedError) else FAILED
         return kind(np.empty((0, 0)), math.nan, status, math.nan, "", error=str(error))
     name = gemm.config.name if run.is_configured else run.kernel_name
-    speed = run.tflops(flops)
+    speed = run.tflops(sum(2 * math.prod(map(int, sizes)) for sizes in products))
     return kind(run.value, run.time_ms, OK, speed, name, run.device, run.kernel, "", run.times_ms)
