@@ -6,28 +6,14 @@
 namespace ckt::python {
 namespace {
 
-nb::object gemm_call(nb::handle a, nb::handle b, nb::handle bias, nb::handle c, nb::handle alpha,
-                     nb::handle beta, nb::handle d, nb::handle d_op, nb::handle activation,
-                     nb::handle scale_a, nb::handle scale_b, nb::handle out_dtype,
-                     nb::handle schedule, nb::handle out, nb::handle device, nb::handle stream,
-                     nb::handle kernel, nb::handle allow_tf32) {
-  const GemmArguments given{{a, b, bias, c, d, scale_a, scale_b, out},
-                            alpha,
-                            beta,
-                            d_op,
-                            activation,
-                            out_dtype,
-                            schedule,
-                            device,
-                            stream,
-                            kernel,
-                            allow_tf32};
+nb::object gemm_call(const GemmArguments& given) {
   Product product;
-  Call call(product.a, "a", a, device, stream, device_of_weight(b));
-  product.read_b(call, b);
-  GemmSettings settings(given, product.a.dtype, !scale_a.is_none() || !scale_b.is_none());
-  product.read_epilogue(call, given, settings);
-  call.prepare_result(product.out, out, product.shape().result(), settings.result_type,
+  Call call(product.a, "a", given.a, given.device, given.stream, device_of_weight(given.b));
+  product.read_b(call, given.b);
+  GemmSettings settings(given, product.a.dtype,
+                        !given.scale_a.is_none() || !given.scale_b.is_none());
+  product.read_epilogue(call, given.arrays(), settings);
+  call.prepare_result(product.out, given.out, product.shape().result(), settings.result_type,
                       product.inputs(), &product.c);
   call.place(product.inputs_to_place(), &product.out);
   product.point_at_arrays();

@@ -17,8 +17,18 @@ struct GemmArrays {
   nb::handle a, b, bias, c, d, scale_a, scale_b, out;
 };
 
-struct GemmArguments : GemmArrays {
-  nb::handle alpha, beta, d_op, activation, out_dtype, schedule, device, stream, kernel, allow_tf32;
+struct GemmOperands {
+  nb::handle a, b;
+};
+
+// In the order in which `Operation` passes them: those of gemm_keywords(), and then its own.
+struct GemmKeywords {
+  nb::handle bias, c, alpha, beta, d, d_op, activation, scale_a, scale_b, out_dtype, schedule;
+  nb::handle out, device, stream, kernel, allow_tf32;
+};
+
+struct GemmArguments : GemmOperands, GemmKeywords {
+  GemmArrays arrays() const { return {a, b, bias, c, d, scale_a, scale_b, out}; }
 };
 
 // What all products of a call have in common.

@@ -15,7 +15,7 @@ nb::object by_offsets(const GemmArguments& given, nb::handle offsets_object, boo
   product.read_b(call, given.b, true);
   GemmSettings settings(given, product.a.dtype,
                         !given.scale_a.is_none() || !given.scale_b.is_none());
-  product.read_epilogue(call, given, settings);
+  product.read_epilogue(call, given.arrays(), settings);
   const ProductShape& shape = product.shape();
   Offsets offsets(call, offsets_object, shape.batch()[0]);
   if (checks_offsets) offsets.require_cover(shape.m);
@@ -209,24 +209,16 @@ nb::object by_lists(const GemmArguments& given) {
   return results_of(given, std::move(results));
 }
 
+struct GroupedArguments {
+  GemmOperands operands;
+  nb::handle offsets;
+  GemmKeywords keywords;
+};
+
 template <bool kChecksOffsets>
-nb::object grouped_gemm_call(nb::handle a, nb::handle b, nb::handle offsets, nb::handle bias,
-                             nb::handle c, nb::handle alpha, nb::handle beta, nb::handle d,
-                             nb::handle d_op, nb::handle activation, nb::handle scale_a,
-                             nb::handle scale_b, nb::handle out_dtype, nb::handle schedule,
-                             nb::handle out, nb::handle device, nb::handle stream,
-                             nb::handle kernel, nb::handle allow_tf32) {
-  const GemmArguments given{{a, b, bias, c, d, scale_a, scale_b, out},
-                            alpha,
-                            beta,
-                            d_op,
-                            activation,
-                            out_dtype,
-                            schedule,
-                            device,
-                            stream,
-                            kernel,
-                            allow_tf32};
+nb::object grouped_gemm_call(const GroupedArguments& arguments) {
+  const GemmArguments given{arguments.operands, arguments.keywords};
+  const nb::handle a = given.a, offsets = arguments.offsets;
   if (is_list(a) == offsets.is_none()) {
     return is_list(a) ? by_lists(given) : by_offsets(given, offsets, kChecksOffsets);
   }
