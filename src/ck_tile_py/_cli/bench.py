@@ -14,6 +14,7 @@ from .._registry import Registry
 from .._schedules import schedule_named
 from .kernel_options import config_of, fields_in
 from .output import print_table, require_writable
+from .problem_options import PROBLEM_WORDS, size_options, type_options
 
 if TYPE_CHECKING:
     from .._measuring.survey import AnyProblem, Choice, Row
@@ -21,13 +22,10 @@ if TYPE_CHECKING:
 _OUTPUT = click.Path(dir_okay=False, allow_dash=True)
 
 
-@click.command()
+@click.command(epilog=PROBLEM_WORDS)
 @click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP SIZES]...")
-@click.option("-m", "--m", type=int)
-@click.option("-n", "--n", type=int)
-@click.option("-k", "--k", type=int)
-@click.option("--dtype", help="For the problems that state none. Default: fp16.")
-@click.option("--layout", help="Likewise. Default: rcr for GEMM, nhwc for convolution.")
+@size_options
+@type_options
 @click.option(
     "--device", help="cpu, gpu, gpu:1 or sim:gfx942. Default: the first GPU, else the CPU."
 )
@@ -77,10 +75,6 @@ def bench(
     """Check and time problems on random operands. The status is 1 if a result is wrong.
 
     A FILE is a list of problems, or what a run wrote with CK_TILE_LOG=1; - is standard input.
-    Words after a problem's sizes complete it, as in 16x4096x4096 bf16 bias=1 activation=gelu.
-    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
-    Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_backward
-    2x32x4096x4096x128 bf16 heads_kv=8 causal.
     """
     from .._files import write_atomically
     from .._measuring.survey import Survey

@@ -7,15 +7,13 @@ from .._problem_forms import form_of_fields
 from .._problem_text import fields_of_words, problem_of_fields, words_of
 from .._registry import Registry
 from .._selection import site_of
+from .problem_options import PROBLEM_WORDS, size_options, type_options
 
 
-@click.command()
+@click.command(epilog=PROBLEM_WORDS)
 @click.argument("words", nargs=-1, metavar="[OP] [M N K | SIZES] [FIELD=VALUE]...")
-@click.option("-m", "--m", type=int)
-@click.option("-n", "--n", type=int)
-@click.option("-k", "--k", type=int)
-@click.option("--dtype", help="Default: fp16.")
-@click.option("--layout", help="Default: rcr for GEMM, nhwc for convolution.")
+@size_options
+@type_options
 @click.option("--allow-tf32", is_flag=True)
 @click.option("--arch", help="Any target, built or not. Default: the first GPU, else the CPU.")
 @click.option("--compute-units", type=int, help="Default: the target's usual number.")
@@ -33,13 +31,7 @@ def explain(
     strategy: str,
     **flags: Any,
 ) -> None:
-    """Rank the kernels for a problem, say which runs, and why the others are refused.
-
-    Words after the sizes complete the problem, as in 16x4096x4096 fp8 scale_a=row bias=1.
-    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
-    Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_kvcache
-    64x32x1x4096x128 bf16 heads_kv=8 page_size=16.
-    """
+    """Rank the kernels for a problem, say which runs, and why the others are refused."""
     flagged = [(name, v) for name, v in flags.items() if v is not None and v is not False]
     usage = (
         "give three sizes: M N K, or MxNxK, or -m, -n and -k; or attention and its five; "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from .output import print_table
+from .problem_options import PROBLEM_WORDS, type_options
 
 if TYPE_CHECKING:
     from .._problems import Problem
@@ -14,10 +15,9 @@ if TYPE_CHECKING:
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
-@click.command()
+@click.command(epilog=PROBLEM_WORDS)
 @click.argument("words", nargs=-1, metavar="[FILE | - | MxNxK | M N K | OP SIZES]...")
-@click.option("--dtype", help="For the problems that state none. Default: fp16.")
-@click.option("--layout", help="Likewise. Default: rcr for GEMM, nhwc for convolution.")
+@type_options
 @click.option("--device", help="cpu, gpu or gpu:1. Default: the first GPU, else the CPU.")
 @click.option("--registry", type=_FILE, help="A file of the kernels that compete.")
 @click.option(
@@ -45,10 +45,6 @@ def tune(
     """Check and time the kernels for some problems, and store the winners for all later calls.
 
     A FILE is a list of problems, or what a run wrote with CK_TILE_LOG=1; - is standard input.
-    Words after a problem's sizes complete it, as in 16x4096x4096 bf16 bias=1 activation=gelu.
-    A convolution has x's and w's shapes, as in conv 8x56x56x64 128x3x3x64 stride=2 padding=1.
-    Attention's sizes are batch, heads, seq_q, seq_k and head_dim, as in attention_backward
-    2x32x4096x4096x128 bf16 heads_kv=8 causal.
     """
     from .. import tuning
 
