@@ -219,6 +219,7 @@ def test_both_spellings_of_the_warp_tile_are_one_field():
         ({"wave_k": 2}, {"wave_k": 1}),
         ({"warp_k": 12}, {"warp_k": 16}),
         ({"pipeline": "compv3", "scheduler": "interwave"}, {"scheduler": "intrawave"}),
+        ({"scheduler": "interwave", "warp_k": 12}, {"scheduler": "intrawave", "warp_k": 16}),
         ({"variant": "preshuffle"}, {"pipeline": "preshufflev2"}),
         ({"dtype_a": "bf16", "dtype_acc": "fp16"}, {"dtype_b": "bf16", "dtype_acc": "fp32"}),
     ],
@@ -387,7 +388,9 @@ def test_a_preshuffled_weight_is_shuffled_once(calls):
         result = dispatcher.run(A, given, M, 64, K)
         assert "preshuffle" in result.kernel.name and ck.validate(ck.gemm, result.C, A, values)
     assert isinstance(calls[0]["b"], ck.PreshuffledWeight) and calls[0]["b"] is calls[1]["b"]
-    assert np.array_equal(pickle.loads(pickle.dumps(weight)), b)
+    assert (
+        np.array_equal(pickle.loads(pickle.dumps(weight)), b) and type(weight.max()) is np.float16
+    )
     with pytest.raises(ValueError, match="N is 40"):
         cu.preshuffle_weight_matrix(B, 32, 16)
 

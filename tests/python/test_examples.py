@@ -12,7 +12,7 @@ ARGUMENTS = {
     "gemm/01": "--size 128 --num-kernels 2",
     "gemm/02": "--max-size 128",
     "gemm/03": "--size 128",
-    "gemm/07": "--size 128 --num-kernels 6",
+    "gemm/07": "--size 128 --num-kernels 12",
     "gemm/08": "--size 128",
     "gemm/09": "--size 128 256",
     "gemm/10": "-m 128 -n 128 -k 128 --flush-cache --timer cpu --init linear --repeat 2",

@@ -46,8 +46,10 @@ print(f"{len(pool)} configs")
 for size, strategy in itertools.product(args.size, args.strategy):
     # A dispatcher selects among its registry's kernels by the cost model.
     registry = Registry(name=strategy)
-    rule = RULES.get(strategy)
-    for config in sorted(pool, key=lambda c: rule(c, size, size, size))[:1] if rule else pool:
+    chosen = pool
+    if strategy in RULES:
+        chosen = [min(pool, key=lambda c: RULES[strategy](c, size, size, size))]
+    for config in chosen:
         registry.register_kernel(config)
     A, B = np.random.default_rng(0).standard_normal((2, size, size)).astype(np.float16)
     result = Dispatcher(registry).run(A, B, size, size, size)

@@ -26,14 +26,17 @@ setup = setup_gemm_dispatcher(config)
 if setup.dispatcher is None:
     sys.exit(setup.error)
 
-fill = {
-    "random": lambda count: np.random.default_rng(count).uniform(-2, 2, count),
-    "linear": lambda count: np.linspace(0, 2, count),
-    "constant": lambda count: np.full(count, 1.0),
-}[args.init]
-dtype = numpy_dtype_for(args.dtype, args.arch)
-A, B = (fill(r * c).reshape(r, c).astype(dtype) for r, c in [(args.m, args.k), (args.k, args.n)])
 
+def matrix(rows: int, columns: int) -> np.ndarray:
+    values = np.ones(rows * columns)
+    if args.init == "random":
+        values = np.random.default_rng(rows).uniform(-2, 2, values.size)
+    elif args.init == "linear":
+        values = np.linspace(0, 2, values.size)
+    return values.reshape(rows, columns).astype(numpy_dtype_for(args.dtype, args.arch))
+
+
+A, B = matrix(args.m, args.k), matrix(args.k, args.n)
 timing = {name: getattr(args, name) for name in ("warmup", "repeat", "timer", "flush_cache")}
 result = setup.dispatcher.run(A, B, args.m, args.n, args.k, **timing)
 if not result.success:

@@ -33,7 +33,14 @@ def nearest_kernel(fields: Mapping[str, Any]) -> tuple[Kernel, list[Correction]]
 
     What cannot be corrected raises ConfigError, and what we lack UnsupportedError.
     """
-    config, corrections = translated(fields).resolve()
+    config, corrections = translated(fields), []
+    # To change the pipeline would mend this too, but CK's scripts expect to keep theirs.
+    if config.scheduler == "interwave" and str(config.pipeline).startswith(("comp", "preshuffle")):
+        reason = f"scheduler is 'interwave', but must be intrawave with pipeline {config.pipeline}"
+        corrections.append(Correction("scheduler", "interwave", "intrawave", reason))
+        config = replace(config, scheduler="intrawave")
+    config, others = config.resolve()
+    corrections += others
     return kernel_of(config), [replace(c, old=fields.get(c.field, c.old)) for c in corrections]
 
 

@@ -66,6 +66,9 @@ class _Weight(np.ndarray[Any, Any]):
     # Views and results of arithmetic have other values, and so keep none.
     copies: dict[tuple[str, str], _gemm.PreshuffledWeight] | None = None
 
+    def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        return np.asarray(array)[()]
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return np.asarray(self).__reduce_ex__(protocol)
 
