@@ -13,6 +13,13 @@ namespace {
 
 using dlpack::DeviceType;
 
+void replace_by_aligned_copy(Array& array) {
+  const auto [begin, end] = array.bounds();
+  nb::bytearray copy(reinterpret_cast<const void*>(begin), end - begin);
+  array.data = static_cast<char*>(copy.data()) + (reinterpret_cast<uintptr_t>(array.data) - begin);
+  array.keeper = std::move(copy);
+}
+
 void read_capsule(Array& array, nb::object capsule) {
   // An unconsumed capsule frees its tensor when it goes.
   array.keeper = std::move(capsule);
@@ -158,10 +165,14 @@ void read_tensor(Array& array, const dlpack::Tensor& tensor) {
   if (array.is_empty()) return;
   if (!tensor.data)
     throw TypeError(join(array.name, " is a ", class_of(array.source), " with no memory"));
-  if (reinterpret_cast<uintptr_t>(array.data) % size_of(array.dtype) != 0) {
+  if (reinterpret_cast<uintptr_t>(array.data) % size_of(array.dtype) == 0) return;
+  if (array.memory != Backend::cpu) {
     throw std::invalid_argument(
         join(array.name, " does not start on a multiple of its element size"));
   }
+  // As are weights that are mapped from a file with a header of odd length.
+  array.is_misaligned = true;
+  if (!array.is_read_as_bytes) replace_by_aligned_copy(array);
 }
 
 void Array::read(const char* argument, nb::handle object, std::optional<Stream> stream) {

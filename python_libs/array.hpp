@@ -37,6 +37,10 @@ struct Array : StridedArray {
   bool writable = true;
   // `keeper` is a copy, as NumPy's elements were misaligned or byte-swapped.
   bool is_copy = false;
+  // Another library's host elements do not start on a multiple of their size. `data` is then a
+  // copy's, unless the kernel reads them as bytes.
+  bool is_misaligned = false;
+  bool is_read_as_bytes = false;
   // `source` is a bare DLPack object of ours, which the caller's library has yet to import.
   bool needs_import = false;
   // An array of the caller's that the call writes, such as `out`.

@@ -71,6 +71,10 @@ bool same_view(const Array& one, const Array& other) {
 }  // namespace
 
 void claim_for_writing(Array& array) {
+  if (array.is_misaligned) {
+    throw std::invalid_argument(join(
+        array.name, " is to be written, but does not start on a multiple of its element size"));
+  }
   if (!array.writable ||
       (array.library == Library::other && interop("is_immutable")(array.source).is(Py_True))) {
     throw std::invalid_argument(join(array.name, " is read-only, but must be writable"));

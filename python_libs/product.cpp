@@ -43,6 +43,7 @@ void Product::read_b(Call& call, nb::handle object, bool by_offsets) {
     weight_->lend(b, name("b"), object, call.device());
     params.packing_b = weight_->packing();
   } else {
+    b.is_read_as_bytes = &call.device() == &cpu_device();
     call.read(b, name("b"), object);
   }
   require_operand_types(a, b);

@@ -109,7 +109,7 @@ BAD_CALLS = [
     ),
     ({"b": DLPackView(B, 4096, (2, 0))}, ValueError, "b is on NVIDIA GPU 0, but a is on the host"),
     ({"b": DLPackView(B, 4096, (8, 0))}, ck.DeviceError, "DLPack type 8"),
-    ({"b": DLPackView(B, 4097)}, ValueError, "multiple of its element size"),
+    ({"b": DLPackView(B, 4097, (2, 0))}, ValueError, "multiple of its element size"),
 ]
 
 

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import torch_with_gpu
+from support import DEVICES, torch_with_gpu
 
 import ck_tile_py as ck
 from ck_tile_py._validation import gemm_error_ratio, grouped_error_ratio
@@ -108,6 +108,32 @@ def test_tensors_that_would_be_misread_are_refused():
             ck.gemm(dense, tensor)
     with torch.no_grad():
         assert (ck.gemm(dense, weight) == 4).all()
+
+
+def misaligned(tensor):
+    """As old safetensors files are mapped."""
+    memory = bytearray(1 + tensor.nbytes)
+    view = torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
+    memory[1:] = tensor.contiguous().view(torch.uint8).numpy().tobytes()
+    assert view.data_ptr() % 2
+    return view
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_host_tensors_may_start_at_any_byte(device, dtype):
+    b, bias, x = (randn(*s, dtype=dtype, device="cpu") for s in [(67, 134), (67,), (1, 2, 8, 8)])
+    for rows in (1, 40):
+        a = randn(rows, 67, dtype=dtype, device="cpu")
+        for view in (lambda b: b[:, 3:70], lambda b: b[:, :67].T, lambda b: b[:, ::2]):
+            for out in (None, torch.empty(67, rows, dtype=dtype).T):
+                keywords = {"bias": misaligned(bias), "out": out, "device": device}
+                got = ck.gemm(misaligned(a), view(misaligned(b)), **keywords)
+                assert gemm_error_ratio(got, a, view(b), bias=bias) <= 1
+    wanted = ck.attention(x, x, x, device=device)
+    assert torch.equal(ck.attention(misaligned(x), x, misaligned(x), device=device), wanted)
+    with pytest.raises(ValueError, match="out is to be written, but does not start on a multiple"):
+        ck.add(x, x, out=misaligned(x), device=device)
 
 
 def test_autograd_notices_that_out_was_written():

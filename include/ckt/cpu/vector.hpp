@@ -154,13 +154,14 @@ CKT_INLINE void store(BFloat16* target, Vector values) {
 }
 
 // Copies `count` elements, of which there are at most kCapacity, and touches no others.
+// GEMM's operands may be misaligned.
 template <int kCapacity, class T>
 CKT_INLINE void copy_few(T* target, int64_t target_stride, const T* source, int64_t source_stride,
                          int64_t count) {
   CKT_CPU_UNROLL
   for (int i = 0; i < kCapacity; ++i) {
     if (i >= count) break;
-    target[i * target_stride] = source[i * source_stride];
+    target[i * target_stride] = read_bytes<T>(source + i * source_stride);
   }
 }
 
