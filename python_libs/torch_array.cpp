@@ -16,7 +16,9 @@ struct Torch {
   nb::handle new_empty = intern("new_empty");
   nb::handle new_empty_strided = intern("new_empty_strided");
   nb::handle increment_version = find({"autograd", "graph", "increment_version"});
-  // Cheap signs of a tracer. They are not public, so they may be missing.
+  // Cheap signs of tangents and tracers. They are not public, so they may be missing.
+  nb::handle forward_ad = find({"autograd", "forward_ad"});
+  nb::handle dual_level = intern("_current_level");
   nb::handle tracing_state = find({"_C", "_get_tracing_state"});
   nb::handle dispatch_modes = find({"_C", "_len_torch_dispatch_stack"});
 
@@ -40,6 +42,11 @@ const dlpack::ExchangeApi* exchange_of(nb::handle type) {
   return api && api->view ? api : nullptr;
 }
 
+bool may_have_tangents() {
+  const nb::object level = nb::getattr(torch->forward_ad, torch->dual_level, nb::none());
+  return level.is_none() || nb::cast<int>(level) >= 0;
+}
+
 }  // namespace
 
 bool is_torch(nb::handle object) {
@@ -53,14 +60,16 @@ bool is_torch(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), torch->tensor_type);
 }
 
-// DLPack carries neither of these properties.
+// DLPack carries none of these properties.
 void check_torch(const char* argument, nb::handle tensor) {
   if (nb::getattr(tensor, torch->requires_grad).is(Py_True) &&
       torch->module.attr("is_grad_enabled")().is(Py_True)) {
     throw std::invalid_argument(join(argument,
                                      " requires gradients, which this call would lose: "
-                                     "detach it, or call under torch.no_grad()"));
+                                     "use ck_tile_py.torch, which has autograd; or detach it, or "
+                                     "call under torch.no_grad()"));
   }
+  if (may_have_tangents()) interop("refuse_tangent")(argument, tensor);
   if (tensor.attr(torch->is_neg)().is(Py_True)) {
     throw std::invalid_argument(join(argument, " is a negated view: call resolve_neg() on it"));
   }

@@ -63,6 +63,7 @@ __all__ = [
 # The operations need none of the Python layer, so it loads when a program first names part of it.
 if _typing.TYPE_CHECKING:
     from . import reference, sim, tuning
+    from . import torch as torch
     from ._measuring.timing import benchmark
     from ._measuring.timings import Timings
     from ._measuring.validation import Validation, validate
@@ -79,6 +80,9 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        # Not in __all__, lest `import *` hide PyTorch itself.
+        if name == "torch":
+            return _importlib.import_module(".torch", __name__)
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if name in ("reference", "sim", "tuning"):

@@ -204,7 +204,16 @@ def refuse_tracing() -> None:
     """A trace would record the result's allocation, and not the kernel that fills it."""
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     if sys.modules["torch"].jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
-        raise UnsupportedError("PyTorch is tracing, and cannot record this call")
+        raise UnsupportedError(
+            "PyTorch is tracing, and cannot record this call: use ck_tile_py.torch's operators"
+        )
+
+
+def refuse_tangent(argument: str, tensor: Any) -> None:
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{argument} has a forward-mode tangent, which this call would lose: detach it"
+        )
 
 
 def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:

@@ -43,3 +43,17 @@ def simulate_only():
 
     yield _runtime.simulate_only
     _runtime.simulate_only([])
+
+
+@pytest.fixture
+def plain_torch():
+    """Seeded, and with no tf32."""
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    torch.manual_seed(0)
+    switches = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = [switch.allow_tf32 for switch in switches]
+    for switch in switches:
+        switch.allow_tf32 = False
+    yield
+    for switch, value in zip(switches, before, strict=True):
+        switch.allow_tf32 = value
