@@ -13,6 +13,9 @@ import atheris
 sys.path[0] = str(Path(__file__).parents[1])
 
 with atheris.instrument_imports(include=["ck_tile_py"]):
+    # The package would load these only on first use, and so without instrumentation.
+    import ck_tile_py._public
+    import ck_tile_py.tuning  # noqa: F401
     from stress.mutations import mutated
     from stress.readers import READERS, isolated
 

@@ -190,6 +190,10 @@ def scarce_memory():
 
 def _ctrl_c_soon(seconds):
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Python drops an interrupt that lands in a `__del__`, and a user then presses again.
+    sys.unraisablehook = lambda dropped: (
+        dropped.exc_type is KeyboardInterrupt and _ctrl_c_soon(0.01)
+    )
     threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
