@@ -1,5 +1,6 @@
 """The programs as a user meets them: options, arguments, output and exit status."""
 
+import json
 import os
 import re
 import shutil
@@ -44,6 +45,25 @@ def test_the_default_device(build):
     else:
         assert "simulator" in done.stdout
         assert "Perf" not in done.stdout
+
+
+def test_a_gpu_is_timed_and_its_result_checked(build, tmp_path):
+    """On the stand-in for HIP, which records launches and runs nothing."""
+    if not (build / "tutorial/kernels/gemm_H_gfx942.bin").exists():
+        pytest.skip("needs gfx942 in GPU_TARGETS")
+    environment = {
+        **os.environ,
+        "CK_TILE_HIP_LIBRARY": str(build / "tests/cpp/libhip_stand_in.so"),
+        "HIP_STAND_IN_DEVICES": "gfx942",
+        "HIP_STAND_IN_LOG": str(tmp_path / "calls"),
+    }
+    done = run(build, "basic_gemm_H 1 300 130 64 -warmup=2 -repeat=3", device="", env=environment)
+    assert re.search(r"Perf: \S+ ms, \S+ TFlops, \S+ GB/s", done.stdout), done.stderr
+    assert done.returncode == 1
+    assert f"{300 * 130} elements are wrong" in done.stdout
+    calls = map(json.loads, (tmp_path / "calls").read_text().splitlines())
+    launches = [call for call in calls if call["name"] == "hipModuleLaunchKernel"]
+    assert [(call["kernel"], call["grid"][0]) for call in launches] == [("gemm_H", 3 * 2)] * 5
 
 
 @pytest.mark.parametrize("command", ["add -m=1 -v=0", "basic_gemm 0 1 1 1"])
