@@ -19,7 +19,10 @@ _OPS = {
     **dict.fromkeys(("fwd_splitkv_combine", "fwd_appendkv", "bwd_dot_do_o", "bwd_convert_dq"), ""),
 }
 # CK's forms of `qr` for one family. The family decides here.
-_AS_QR = ("qr_pagedkv", "qr_nwarp_sshuffle", "batch_prefill_gfx11", "bwd", "appendkv")
+_AS_QR = (
+    *("qr_pagedkv", "qr_nwarp_sshuffle", "batch_prefill_gfx11"),
+    *("bwd", "appendkv", "splitkv_combine"),
+)
 # The rules correct these.
 _OTHER_PIPELINES = ("qr_async", "qr_async_trload", "qr_async_trload_v3", "v3", "qs")
 _FP8_TYPES = ("fp8", "fp8bf16", "fp8fp16", "fp8fp32")

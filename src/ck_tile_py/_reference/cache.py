@@ -49,7 +49,11 @@ class CacheCall(Call):
         super().__init__(q, k_cache, v_cache, **options)
         self._lengths = np.broadcast_to(integers(cache_lengths), self.count)
         self._slots = range(self.count) if cache_batch_idx is None else integers(cache_batch_idx)
-        self._table = None if block_table is None else integers(block_table)
+        self._table: Any = None
+        if isinstance(block_table, list | tuple):
+            self._table = [integers(row) for row in block_table]  # They may differ in length.
+        elif block_table is not None:
+            self._table = integers(block_table)
         self.rotary = None
         if rotary_cos is not None:
             self.rotary = Rotary(rotary_cos, rotary_sin, rotary_interleaved)
