@@ -2,13 +2,14 @@
 
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import pytest
-from support import GPU, needs_gpu
+from support import GPU, ROOT, needs_gpu
 
 import ck_tile_py as ck
 from ck_tile_py import _attention
@@ -378,3 +379,11 @@ def test_the_references_and_the_validator():
     assert fu.FmhaValidator().check([1, -np.inf], [1, -np.inf]) == (True, 0, 0)
     assert fu.FmhaValidator().check([1, 3], [1, 2]) == (False, 1, pytest.approx(0.5))
     assert not fu.FmhaValidator().check([np.nan], [0])[0]
+
+
+def test_the_manuals_example_runs(device, capsys):
+    device("sim")
+    manual = (ROOT / "docs/migrating-conv-attention.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    exec(code, {})
+    assert capsys.readouterr().out.endswith("ran on sim:gfx950\n")

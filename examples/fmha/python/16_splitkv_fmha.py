@@ -1,5 +1,7 @@
 """Inference with a KV cache: split-KV, paged KV, batch prefill, and append-KV with RoPE."""
 
+from typing import Any
+
 import numpy as np
 from _checking import check, normal, runner_of, small_config, tensors
 
@@ -23,7 +25,7 @@ for family in ("splitkv", "pagedkv", "batch_prefill"):
 k_pool, v_pool = np.zeros((2, 6, 2, 16, 64), np.float16)
 table = [[4, 1, 5], [2]]
 angles = np.arange(48)[:, None] / 10000 ** (np.arange(32) / 32)
-rope = {"rotary_cos": np.cos(angles).astype(np.float32)}
+rope: dict[str, Any] = {"rotary_cos": np.cos(angles).astype(np.float32)}
 rope["rotary_sin"] = np.sin(angles).astype(np.float32)
 
 held = np.array([30, 0])
@@ -32,8 +34,18 @@ for step in range(2):
     expected = ck.reference.attention_kvcache(
         Q, k_pool, v_pool, held, k_new=new_k, v_new=new_v, block_table=table, causal=True, **rope
     )
-    cache = {"k_cache": k_pool, "v_cache": v_pool, "cache_lengths": held, "block_table": table}
-    flags = {"mask_type": 2, "api_family": "appendkv", "seqlen_knew": 3, "rope_type": "half"}
+    cache: dict[str, Any] = {
+        "k_cache": k_pool,
+        "v_cache": v_pool,
+        "cache_lengths": held,
+        "block_table": table,
+    }
+    flags: dict[str, Any] = {
+        "mask_type": 2,
+        "api_family": "appendkv",
+        "seqlen_knew": 3,
+        "rope_type": "half",
+    }
     check(
         f"appendkv, step {step}",
         runner.run(Q, new_k, new_v, prob, **flags, **cache, **rope),

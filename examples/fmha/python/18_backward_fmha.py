@@ -1,5 +1,7 @@
 """Gradients, with masks, GQA, a bias and its gradient, dropout, and bf16; bit for bit each time."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 from _checking import check, normal, runner_of, small_config, tensors
@@ -14,12 +16,12 @@ for name, dtype, tolerance in (("fp16", np.float16, 1e-2), ("bf16", ml_dtypes.bf
         small_config(family="bwd_dq_dk_dv", data_type=name, tile_n0=32, bias="bias", dropout=True)
     )
     (Q, K, V), dO = tensors(prob, dtype), normal(prob.o_shape(), dtype)
-    values = {"bias": normal((4, 40, 56), np.float32), "dropout": 0.1, "seed": 3}
-    flags = {"mask_type": 2, "bias_type": 1, "has_dropout": True}
+    values: dict[str, Any] = {"bias": normal((4, 40, 56), np.float32), "dropout": 0.1, "seed": 3}
+    flags: dict[str, Any] = {"mask_type": 2, "bias_type": 1, "has_dropout": True}
 
     saved = forward.run(Q, K, V, prob, has_lse=1, **flags, **values)
     assert saved.lse is not None, saved.error
-    wanted = {"has_dbias": True, "is_deterministic": True, "is_store_randval": True}
+    wanted: dict[str, Any] = {"has_dbias": True, "is_deterministic": True, "is_store_randval": True}
     first, second = (
         backward.run_bwd(Q, K, V, saved.output, saved.lse, dO, prob, **flags, **wanted, **values)
         for _ in range(2)
@@ -31,4 +33,5 @@ for name, dtype, tolerance in (("fp16", np.float16, 1e-2), ("bf16", ml_dtypes.bf
     check(name, first, expected, tolerance)
     assert first.dbias is not None and np.allclose(first.dbias, dbias, atol=tolerance)
     assert all(map(np.array_equal, first.output, second.output))
-    print(f"     dropout kept {np.mean(first.dropout_mask):.1%} of the probabilities")
+    assert first.dropout_mask is not None
+    print(f"     dropout kept {first.dropout_mask.mean():.1%} of the probabilities")

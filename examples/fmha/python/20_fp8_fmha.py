@@ -16,10 +16,10 @@ check("fp32", runner_of(small_config(data_type="fp32")).run(*wide, prob), expect
 runner = runner_of(small_config(data_type="fp8bf16", qscale="pertensor"))
 for label, axes in (("fp8, a scale a tensor", (0, 1, 2, 3)), ("fp8, a scale a token", 3)):
     factors = [np.abs(x).max(axis=axes, keepdims=True) / 448 for x in wide]
-    narrow = [(x / f).astype(ml_dtypes.float8_e4m3fn) for x, f in zip(wide, factors, strict=True)]
+    q, k, v = ((x / f).astype(ml_dtypes.float8_e4m3fn) for x, f in zip(wide, factors, strict=True))
     descale = [f[..., 0] for f in factors]
-    result = runner.run(*narrow, prob, descale=descale)
-    check(label, result, ck.reference.attention(*narrow, descale=descale), 2e-2)
+    result = runner.run(q, k, v, prob, descale=descale)
+    check(label, result, ck.reference.attention(q, k, v, descale=descale), 2e-2)
 
 prob = FmhaProblem(1, 2, 2, 40, 72, 192, 128)
 Q, K, V = tensors(prob)

@@ -18,7 +18,7 @@ rng = np.random.default_rng(0)
 
 
 def small_config(**fields: Any) -> FmhaKernelConfig:
-    usual = {"hdim_q": 64, "hdim_v": 64, "tile_m0": 32, "tile_n0": 64, "wave_m0": 2}
+    usual: dict[str, Any] = {"hdim_q": 64, "hdim_v": 64, "tile_m0": 32, "tile_n0": 64, "wave_m0": 2}
     usual |= {"warp_m0": 16, "warp_n0": 16}
     return FmhaKernelConfig(**{"gfx_arch": detect_gpu_arch(), "pipeline": "qr", **usual, **fields})
 

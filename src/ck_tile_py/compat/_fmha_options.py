@@ -163,7 +163,7 @@ def _number(argument: str, value: Any, names: Mapping[str, int]) -> int:
 
 
 def _assumed(cause: str, keyword: str, value: _Value, description: str) -> _Value:
-    warn(f"{cause}, but {keyword}= was not given, so it is {description}, as in CK", UserWarning)
+    warn(f"{cause}, but {keyword}= was not given, so it is {description}", UserWarning)
     return value
 
 
