@@ -9,7 +9,7 @@ It downloads 350 MB of weights.
 import sys
 
 import torch
-from gradients import gradients_match
+from gradients import gradients, worst_distance
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ck_tile_py.torch import accelerate
@@ -39,7 +39,9 @@ def main(prompts: list[str]) -> bool:
         logits = network(stock[:, :-1]).logits
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), stock[:, 1:].flatten())
 
-    return gradients_match(model, loss) and is_same and not report.left
+    distance = worst_distance(gradients(model, loss, ours=True), gradients(model, loss))
+    print(f"The worst gradient is {distance:.1e} of its norm from stock PyTorch's")
+    return distance < 1e-4 and is_same and not report.left
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compares one training step's gradients with stock PyTorch's."""
+"""The gradients of one training step, and how far two sets of them are apart."""
 
 import contextlib
 import copy
@@ -9,31 +9,16 @@ from torch import Tensor, nn
 
 from ck_tile_py.torch import accelerate
 
-Loss = Callable[[nn.Module], Tensor]
 
-# Both sides round in fp32, in different orders, so neither is the truth for the other.
-_ALLOWED_FACTOR = 4
-
-
-def _gradients(model: nn.Module, loss: Loss, ours: bool = False) -> list[Tensor]:
+def gradients(
+    model: nn.Module, loss: Callable[[nn.Module], Tensor], ours: bool = False
+) -> list[Tensor]:
     model = copy.deepcopy(model).train()
     with accelerate(verbose=True) if ours else contextlib.nullcontext():
-        return [g.double() for g in torch.autograd.grad(loss(model), list(model.parameters()))]
+        return list(torch.autograd.grad(loss(model), list(model.parameters())))
 
 
-def _worst_distance(gradients: list[Tensor], exact: list[Tensor]) -> float:
-    pairs = zip(gradients, exact, strict=True)
-    return torch.stack([(g - e).norm() / e.norm() for g, e in pairs]).max().item()
-
-
-def gradients_match(model: nn.Module, loss: Loss) -> bool:
-    """Whether ours are about as near to float64's as stock PyTorch's are."""
-    exact = _gradients(copy.deepcopy(model).double(), loss)
-    theirs, mine = _gradients(model, loss), _gradients(model, loss, ours=True)
-    stock, ours = _worst_distance(theirs, exact), _worst_distance(mine, exact)
-    print(
-        f"The worst of {len(exact)} gradients, as a share of its norm: ours is {ours:.1e} from "
-        f"float64's and {_worst_distance(mine, theirs):.1e} from stock's; "
-        f"stock's is {stock:.1e} from float64's"
-    )
-    return ours <= _ALLOWED_FACTOR * stock
+def worst_distance(ones: list[Tensor], others: list[Tensor]) -> float:
+    """As a share of the gradient's norm."""
+    pairs = zip(ones, others, strict=True)
+    return torch.stack([(one - other).norm() / other.norm() for one, other in pairs]).max().item()

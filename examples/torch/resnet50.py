@@ -10,7 +10,7 @@ import sys
 
 import timm
 import torch
-from gradients import gradients_match
+from gradients import gradients, worst_distance
 from matplotlib import cbook
 from PIL import Image
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
@@ -40,7 +40,15 @@ def main(paths: list[str]) -> bool:
         logits = network(images.to(next(network.parameters()).dtype))
         return torch.nn.functional.cross_entropy(logits, classes[:, 0])
 
-    return gradients_match(model, loss) and is_same and not report.left
+    # A last bit can flip a ReLU, and batch norm spreads that, so float64 has to judge both sides.
+    mine, theirs = gradients(model, loss, ours=True), gradients(model, loss)
+    exact = gradients(model.double(), loss)
+    our_error, their_error = worst_distance(mine, exact), worst_distance(theirs, exact)
+    print(
+        f"The worst gradient is {our_error:.1e} of its norm from float64's, "
+        f"and stock PyTorch's worst is {their_error:.1e}"
+    )
+    return our_error < max(3 * their_error, 1e-4) and is_same and not report.left
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 def resnet(options: argparse.Namespace) -> tuple[nn.Module, Tensor, Tensor]:
     model = ResNetForImageClassification(ResNetConfig(num_labels=1000))
     images = torch.randn(options.images, 3, options.pixels, options.pixels)
-    layout = {"dtype": _DTYPES[options.dtype], "memory_format": torch.channels_last}
+    layout: Any = {"dtype": _DTYPES[options.dtype], "memory_format": torch.channels_last}
     return model.to(**layout), images.to(**layout), torch.randint(1000, (options.images,))
 
 

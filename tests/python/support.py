@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -353,3 +354,13 @@ def compile_library(source, output):
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT / 'include'}"]
     subprocess.run([*compiler, *flags, source, "-o", output], check=True)
     return output
+
+
+def run_manual(page):
+    """Runs the Python examples of a page of the manual, in order."""
+    pytest.importorskip("torch", reason="needs PyTorch")
+    text = (ROOT / "docs" / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert examples
+    exec("\n".join(examples), {})
+    return text

@@ -4,7 +4,6 @@ import ast
 import inspect
 import itertools
 import pickle
-import re
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 from attention_cases import cache_case, forward_case
 from attention_support import assert_right, backward_case, check_backward
-from support import DEVICES, ROOT, DLPackView, draw, run_python
+from support import DEVICES, DLPackView, draw, run_manual, run_python
 
 import ck_tile_py as ck
 from ck_tile_py import _attention
@@ -347,8 +346,4 @@ def test_the_stub_has_the_function_s_parameters(operation):
 
 
 def test_the_manual_s_examples_run():
-    pytest.importorskip("torch", reason="needs PyTorch")
-    manual = (ROOT / "docs/attention.md").read_text()
-    examples = re.findall(r"^```python\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
-    assert examples
-    exec("\n".join(examples), {})
+    run_manual("attention.md")

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from conv_support import DIRECTIONS, conv_case
-from support import DEVICES, ROOT, draw, nans
+from support import DEVICES, draw, nans, run_manual
 
 import ck_tile_py as ck
 
@@ -263,8 +263,4 @@ def test_pytorch_s_tensors_must_state_the_layout(direction, which):
 
 
 def test_the_manual_s_examples_run():
-    pytest.importorskip("torch", reason="needs PyTorch")
-    manual = (ROOT / "docs/conv.md").read_text()
-    examples = re.findall(r"^```python\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
-    assert examples
-    exec("\n".join(examples), {})
+    run_manual("conv.md")

@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import pytest
+from support import run_manual
 from torch_support import (
     CUDA,
     PLACES,
@@ -242,3 +243,9 @@ def test_a_model_compiles_whole_inside_a_block(place):
     with ck.tuning.record() as outside:
         compiled(images)
     assert len(outside) == 0
+
+
+def test_the_manual_s_examples_print_what_it_says(capsys):
+    torch.compiler.reset()
+    text = run_manual("torch.md")
+    assert f"```\n{capsys.readouterr().out}```" in text

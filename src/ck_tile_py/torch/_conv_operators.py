@@ -95,16 +95,13 @@ def _gradients(ctx: Any, roles: str, grad: Tensor) -> tuple[Tensor | None, ...]:
     tensors = dict(zip(roles, (*ctx.saved_tensors, grad), strict=True))
     x, w, y = tensors["x"], tensors["w"], tensors["y"]
 
-    def gradient(role: str) -> Tensor:
+    def gradient(role: str) -> Any:
         options = (*ctx.options, is_channels_last(tensors[role]))
-        result: Tensor
         if role == "x":
-            result = BACKWARD_DATA(y, w, x.shape, *options)
-        elif role == "w":
-            result = BACKWARD_WEIGHT(x, y, w.shape, *options)
-        else:
-            result = FORWARD(x, w, None, *options)
-        return result
+            return BACKWARD_DATA(y, w, x.shape, *options)
+        if role == "w":
+            return BACKWARD_WEIGHT(x, y, w.shape, *options)
+        return FORWARD(x, w, None, *options)
 
     needed = ctx.needs_input_grad
     return (

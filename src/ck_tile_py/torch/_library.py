@@ -51,7 +51,7 @@ def define(
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
     torch.library.register_autograd(operator, backward or refuse, setup_context=save, lib=_LIBRARY)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or refuse)}
     node: Any = type(f"CkTile{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
     types = [str(argument.type) for argument in operator._schema.arguments]
     places = [place for place, kind in enumerate(types) if "Tensor" in kind]
