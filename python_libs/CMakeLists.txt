@@ -53,6 +53,8 @@ endforeach()
 install(TARGETS ckt_runtime LIBRARY DESTINATION ck_tile_py COMPONENT python)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/instances
   DESTINATION ck_tile_py/_data COMPONENT python)
+install(FILES ${PROJECT_SOURCE_DIR}/benchmarks/workloads.toml
+  DESTINATION ck_tile_py/_data/benchmarks COMPONENT python)
 
 if(NOT SKBUILD)
   file(MAKE_DIRECTORY ${package_dir}/_data)
@@ -62,7 +64,7 @@ if(NOT SKBUILD)
     get_filename_component(name ${entry} NAME)
     file(CREATE_LINK ${entry} ${package_dir}/${name} SYMBOLIC)
   endforeach()
-  foreach(name include instances)
+  foreach(name include instances benchmarks)
     file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${package_dir}/_data/${name} SYMBOLIC)
   endforeach()
 endif()

@@ -49,7 +49,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     problem: str
     run: Callable[..., Any]
     check: Callable[[Any], float]
@@ -70,7 +70,7 @@ def require(device: str) -> None:
 
 def run_on(device: str) -> Iterator[Outcome]:
     simulated = device.startswith("sim:")
-    for case in _cases(256 if simulated else 1024 if device == "cpu" else 4096):
+    for case in cases(256 if simulated else 1024 if device == "cpu" else 4096):
         try:
             error = case.check(case.run(device=device))
             kernel = str(last_kernel())
@@ -83,23 +83,23 @@ def run_on(device: str) -> Iterator[Outcome]:
             yield Outcome(case.problem, kernel, error, speed)
 
 
-def _cases(size: int) -> Iterator[_Case]:
+def cases(size: int) -> Iterator[Case]:
     families = {
         "gemm": _gemm_cases,
         "conv": _conv_cases,
         "attention": _attention_cases,
         "elementwise": _add_cases,
     }
-    for family, cases in families.items():
+    for family, cases_of in families.items():
         if family not in LEFT_OUT:
-            yield from cases(size, partial(random_array, np.random.default_rng(0)))
+            yield from cases_of(size, partial(random_array, np.random.default_rng(0)))
 
 
-def _gemm_cases(size: int, draw: _Draw) -> Iterator[_Case]:
-    def gemm_case(label: str, a: Any, b: Any, **epilogue: Any) -> _Case:
+def _gemm_cases(size: int, draw: _Draw) -> Iterator[Case]:
+    def gemm_case(label: str, a: Any, b: Any, **epilogue: Any) -> Case:
         (m, k), n = a.shape, b.shape[1]
         rows = np.unique(np.linspace(0, m - 1, _CHECKED_ROWS).astype(int))
-        return _Case(
+        return Case(
             f"gemm {m}x{n}x{k} {label}",
             partial(gemm, a, b, **epilogue),
             lambda result: gemm_error_ratio(result[rows], a[rows], b, **epilogue),
@@ -107,10 +107,10 @@ def _gemm_cases(size: int, draw: _Draw) -> Iterator[_Case]:
             "GFLOP/s",
         )
 
-    def grouped_case(dtype: str, rows: list[int], n: int, k: int) -> _Case:
+    def grouped_case(dtype: str, rows: list[int], n: int, k: int) -> Case:
         offsets = np.cumsum([0, *rows])
         a, b = draw((sum(rows), k), dtype), draw((len(rows), n, k), dtype).swapaxes(1, 2)
-        return _Case(
+        return Case(
             f"gemm {len(a)}x{n}x{k} {dtype} rcr, {len(rows)} groups",
             partial(grouped_gemm, a, b, offsets=offsets),
             lambda result: grouped_error_ratio(result, a, b, offsets=offsets),
@@ -132,7 +132,7 @@ def _gemm_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     yield grouped_case("bf16", [size // 8 + 3, 0, size // 4, 1], half, half)
 
 
-def _conv_cases(size: int, draw: _Draw) -> Iterator[_Case]:
+def _conv_cases(size: int, draw: _Draw) -> Iterator[Case]:
     images, width = max(size // 256, 2), size // 16
     length = 7 if size <= 256 else 27
 
@@ -143,7 +143,7 @@ def _conv_cases(size: int, draw: _Draw) -> Iterator[_Case]:
         w_shape: tuple[int, ...],
         words: str = "",
         **options: Any,
-    ) -> _Case:
+    ) -> Case:
         op, stride = function.__name__, options.get("stride", 1)
         options["padding"] = "same"
         pixels = (x_shape[0], *(-(-each // stride) for each in x_shape[1:-1]))
@@ -154,7 +154,7 @@ def _conv_cases(size: int, draw: _Draw) -> Iterator[_Case]:
             "conv_backward_weight": (x, dy, w_shape),
         }[op]
         sizes = " by ".join("x".join(map(str, shape)) for shape in (x_shape, w_shape))
-        return _Case(
+        return Case(
             f"{op} {sizes} {dtype}{words}",
             partial(function, *operands, **options),
             lambda result: conv_error_ratio(op, result, *operands, rows=_CHECKED_ROWS, **options),
@@ -173,7 +173,7 @@ def _conv_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     yield case(conv, "bf16", *stem, ", stride 2", stride=2)
 
 
-def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:
+def _attention_cases(size: int, draw: _Draw) -> Iterator[Case]:
     heads, length = max(size // 256, 2), size // 2 + 3
 
     def case(
@@ -183,8 +183,8 @@ def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:
         work: tuple[float, str],
         *arrays: Any,
         **options: Any,
-    ) -> _Case:
-        return _Case(
+    ) -> Case:
+        return Case(
             f"{function.__name__} {label}",
             partial(function, *arrays, **options),
             lambda result: max(ratios(result, *arrays, rows=_CHECKED_ROWS, **options).values()),
@@ -194,20 +194,20 @@ def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     def flops(products: int, q: Any, options: dict[str, Any]) -> tuple[float, str]:
         return products * q.size * length * (1 if options.get("causal") else 2), "GFLOP/s"
 
-    def forward_case(dtype: str, dim: int, words: str, **options: Any) -> _Case:
+    def forward_case(dtype: str, dim: int, words: str, **options: Any) -> Case:
         q, k, v = (draw((1, count, length, dim), dtype) for count in (heads, 2, 2))
         label, work = f"{heads}x{length}x{dim} {dtype}{words}", flops(2, q, options)
         ratios = attention_error_ratios
         return case(label, attention, ratios, work, q, k, v, return_lse=True, **options)
 
-    def backward_case(dtype: str, dim: int, words: str, **options: Any) -> _Case:
+    def backward_case(dtype: str, dim: int, words: str, **options: Any) -> Case:
         dout, q, k, v = (draw((1, count, length, dim), dtype) for count in (heads, heads, 2, 2))
         out, lse = reference.attention(q, k, v, return_lse=True, **options)
         arrays = dout, q, k, v, out.astype(q.dtype), lse.astype(np.float32)
         label, work = f"{heads}x{length}x{dim} {dtype}{words}", flops(5, q, options)
         return case(label, attention_backward, backward_error_ratios, work, *arrays, **options)
 
-    def decode_case(dtype: str, batch: int, page_size: int) -> _Case:
+    def decode_case(dtype: str, batch: int, page_size: int) -> Case:
         pages = -(-length // page_size)
         q, k, v = (draw((batch, count, 1, 128), dtype) for count in (8, 2, 2))
         caches = [draw((batch * pages, 2, page_size, 128), dtype) for _ in "kv"]
@@ -234,9 +234,9 @@ def _attention_cases(size: int, draw: _Draw) -> Iterator[_Case]:
     yield decode_case("bf16", size // 64, 16)
 
 
-def _add_cases(size: int, draw: _Draw) -> Iterator[_Case]:
-    def add_case(dtype: str, x: Any, y: Any) -> _Case:
-        return _Case(
+def _add_cases(size: int, draw: _Draw) -> Iterator[Case]:
+    def add_case(dtype: str, x: Any, y: Any) -> Case:
+        return Case(
             f"add {x.size} {dtype}",
             partial(add, x, y),
             # The fp32 sum is rounded too.
@@ -251,7 +251,7 @@ def _add_cases(size: int, draw: _Draw) -> Iterator[_Case]:
         yield add_case(dtype, draw((size * size + 1,), dtype), draw((size * size + 1,), dtype))
 
 
-def _seconds(case: _Case, device: str) -> float:
+def _seconds(case: Case, device: str) -> float:
     """The least of a few runs. A GPU's own clock leaves out the copies of host arrays."""
     times = []
     for _ in range(5):

@@ -7,7 +7,18 @@ import click
 
 from .. import __version__
 from .._errors import BuildError, DeviceError
-from . import bench, cache, explain, generate, info, inspect_kernel, list_kernels, selftest, tune
+from . import (
+    bench,
+    cache,
+    explain,
+    generate,
+    info,
+    inspect_kernel,
+    list_kernels,
+    report,
+    selftest,
+    tune,
+)
 from .drivers import attention, conv, gemm
 
 
@@ -41,6 +52,7 @@ main.add_command(generate.generate)
 main.add_command(info.info)
 main.add_command(inspect_kernel.inspect_kernel)
 main.add_command(list_kernels.list_kernels)
+main.add_command(report.report)
 main.add_command(selftest.selftest)
 main.add_command(gemm.streamk)
 main.add_command(tune.tune)

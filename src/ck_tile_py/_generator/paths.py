@@ -7,3 +7,4 @@ _ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 
 INCLUDE_DIR = _ROOT / "include"
 INSTANCES_DIR = _ROOT / "instances"
+WORKLOADS_FILE = _ROOT / "benchmarks" / "workloads.toml"
