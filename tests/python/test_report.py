@@ -45,6 +45,8 @@ def test_a_report_of_the_cpu(tmp_path, monkeypatch):
         "attention": [[1, 4, 2, 20, 20, 32, 1]],
     }
     monkeypatch.setattr(speed, "workloads", lambda: {"cpu": tiny})
+    for name in ("CK_TILE_NUM_THREADS", "OMP_NUM_THREADS"):  # Idle threads would spin.
+        monkeypatch.setenv(name, "1")
     # One round of the fp32 groups, as each turn has a pause.
     rows = [row for row in speed.speed_rows("cpu", True) if "fp32" in row.group]
     monkeypatch.setattr("ck_tile_py._report.report.speed_rows", lambda *_: rows)

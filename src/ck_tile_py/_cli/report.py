@@ -73,6 +73,8 @@ def _print_speed(made: "Report") -> None:
         print_table(["group", "PyTorch's time over ours", "rows"], rows)
     elif made.pytorch and not made.pytorch["is_peer"]:
         click.echo("There is no PyTorch for this device, so our times stand alone.")
+    if lost := sum("comparison_failure" in entry for entry in made.entries["speed"]):
+        click.echo(f"The comparison with PyTorch failed on {lost} of the rows. The file says why.")
 
 
 def _print_faults(made: "Report", statuses: set[str]) -> None:

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _measure
+from .. import _measure, _runtime
 from .._devices import built_targets, devices
 from .._errors import BuildError
+from .._generator.cpu import ISAS
 from .._lookup import kernels_of
 from . import peers
 from .tasks import Entry, Task
@@ -43,10 +44,11 @@ def anonymous(text: str) -> str:
 
 def machine_facts(device: _measure.Device) -> Entry:
     """Call it after the device was opened."""
-    cpu = devices()[0]
+    model = re.search(r"^model name\s*: (.*)", _text_of("/proc/cpuinfo"), re.MULTILINE)
     facts: Entry = {
-        "cpu": cpu.product,
-        "cpu_threads": cpu.compute_units,
+        "cpu": model[1] if model else None,
+        "cpu_threads": devices()[0].compute_units,
+        "instruction_sets": list(filter(_runtime.cpu_supports, ISAS)),
         "architecture": platform.machine(),
         # The rest of a release can name whoever built the kernel.
         "linux": _version_in(platform.release()),
@@ -59,14 +61,14 @@ def machine_facts(device: _measure.Device) -> Entry:
     if device.arch.startswith("gfx") and device.is_gpu:
         chosen = os.environ.get("CK_TILE_HIP_LIBRARY")
         facts |= {
-            "driver": _version_in_file("/sys/module/amdgpu/version"),
+            "driver": _version_in(_text_of("/sys/module/amdgpu/version")),
             "hip_runtime": _asked(chosen or _loaded("libamdhip64"), "hipRuntimeGetVersion"),
             "hip_library_was_named": bool(chosen),
             "kernel_compiler": _compiler_of(device.arch),
         }
     elif device.is_gpu:
         facts |= {
-            "driver": _version_in_file("/proc/driver/nvidia/version"),
+            "driver": _version_in(_text_of("/proc/driver/nvidia/version")),
             "cuda": _asked(_loaded("libcuda.so"), "cuDriverGetVersion"),
             "kernel_compiler": _compiler_of(device.arch),
         }
@@ -96,11 +98,11 @@ def _version_in(text: str) -> str | None:
     return found[0] if found else None
 
 
-def _version_in_file(path: str) -> str | None:
+def _text_of(path: str) -> str:
     try:
-        return _version_in(Path(path).read_text(encoding="utf-8", errors="replace"))
+        return Path(path).read_text(encoding="utf-8", errors="replace")
     except OSError:
-        return None
+        return ""
 
 
 def _number_in(variable: str) -> str | None:
@@ -110,7 +112,7 @@ def _number_in(variable: str) -> str | None:
 
 def _loaded(name: str) -> str | None:
     """The path of a library that this process has open."""
-    maps = Path("/proc/self/maps").read_text(encoding="utf-8", errors="replace")
+    maps = _text_of("/proc/self/maps")
     found = re.search(rf"/.*/{re.escape(name)}[^/\n]*$", maps, re.MULTILINE)
     return found[0] if found else None
 

@@ -73,25 +73,28 @@ class Report:
     def run(self, path: Path) -> None:
         """The file is whole at all times, and has all that was found so far."""
         self._save(path)
-        with contextlib.suppress(BuildError):  # Each failure shows again in its own entry.
-            compile_all(self.kernels(), simulate=self._is_simulated)
-        for section in SECTIONS:
-            tasks = [task for task in self.tasks if task.section == section]
-            # The checks do without PyTorch, which thus cannot spoil them.
-            worker = Worker(self._name, with_pytorch=section == "speed")
-            with contextlib.closing(worker), progress_bar(section, len(tasks)) as advance:
-                if section == "speed" and tasks:
-                    self.pytorch = {}
-                    _fill(self.pytorch, PyTorchFacts(), worker)
-                for task in tasks:
-                    entry = task.heading() | {"status": UNFINISHED}
-                    self.entries[section].append(entry)
-                    self._save(path)
-                    try:
-                        _fill(entry, task, worker)
-                    finally:
-                        self._save(path)
-                    advance()
+        try:
+            with contextlib.suppress(BuildError):  # Each failure shows again in its own entry.
+                compile_all(self.kernels(), simulate=self._is_simulated)
+            for section in SECTIONS:
+                self._run_section(section, path)
+        finally:
+            self._save(path)
+
+    def _run_section(self, section: str, path: Path) -> None:
+        tasks = [task for task in self.tasks if task.section == section]
+        # The checks do without PyTorch, which thus cannot spoil them.
+        worker = Worker(self._name, with_pytorch=section == "speed")
+        with contextlib.closing(worker), progress_bar(section, len(tasks)) as advance:
+            if section == "speed" and tasks:
+                self.pytorch = {}
+                _fill(self.pytorch, PyTorchFacts(), worker)
+            for task in tasks:
+                entry = task.heading() | {"status": UNFINISHED}
+                self.entries[section].append(entry)
+                self._save(path)
+                _fill(entry, task, worker)
+                advance()
 
     def counts(self) -> Counter[str]:
         """Of each status."""
