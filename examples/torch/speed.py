@@ -3,8 +3,8 @@
     pip install transformers
     python examples/torch/speed.py [--compile] [--profile]
 
-It downloads nothing. A step is forward, backward and SGD's update. The two sides take turns, and the
-times are medians of the wall clock, so the host's share counts.
+It downloads nothing. A step is forward, backward and SGD's update. The two sides take turns, and
+the times are medians of the wall clock, so the host's share counts.
 """
 
 import argparse
