@@ -75,9 +75,21 @@ narrow::Window Builder::window(const narrow::Tensor& tensor, const Reach& down, 
   if (!outline_.fits) return {};
 
   const uint32_t slot_bytes = tensor.has_vectors ? kVectorBytes : narrow::kPieceBytes;
-  const uint32_t pixel_bytes = layout.pixel_bytes, slots = pixel_bytes / slot_bytes;
+  const uint32_t slots = layout.pixel_bytes / slot_bytes;
   const auto box = narrow::Box::of(size);
   const uint32_t count = round_up(round_up(box.count, layout.multiple) * slots, kernel.wave_size);
+
+  // Skewed, each position of the tile lies the same odd number of pieces round the banks from the
+  // one before, across the ends of rows and images too. Sixteen of them then fill the banks once.
+  constexpr uint32_t kBankBytes = 128;
+  const auto padded = [&](uint32_t step, int32_t steps, int32_t positions) {
+    return step * steps + (kernel.skews_window ? step * (positions - steps) % kBankBytes : 0);
+  };
+  const uint32_t pixel_bytes = layout.pixel_bytes | (kernel.skews_window ? narrow::kPieceBytes : 0);
+  const uint32_t row_bytes = padded(pixel_bytes, size.column, tile_.column);
+  const uint32_t image_bytes = padded(row_bytes, size.row, tile_.row);
+  const uint32_t bytes =
+      kernel.skews_window ? size.image * image_bytes + pixel_bytes : count * slot_bytes;
 
   constexpr double kPerVector = 40, kPerPiece = 64;
   share_out(count / kernel.wave_size, tensor.has_vectors ? kPerVector : kPerPiece,
@@ -95,10 +107,10 @@ narrow::Window Builder::window(const narrow::Tensor& tensor, const Reach& down, 
           .pieces_per_group = narrow::SmallDivisor::of(
               ceil_div(layout.channels * element_bytes, narrow::kPieceBytes)),
           .slot_count = count,
-          .start = reserve(count * slot_bytes),
+          .start = reserve(bytes),
           .pixel_bytes = pixel_bytes,
-          .row_bytes = size.column * pixel_bytes,
-          .image_bytes = size.row * size.column * pixel_bytes};
+          .row_bytes = row_bytes,
+          .image_bytes = image_bytes};
 }
 
 void Builder::share_out(double items, double instructions, double lds_bytes, double matrix_flops) {

@@ -17,6 +17,7 @@ struct Traits {
   Form form;
   int threads, wave_size, waves, lds_bytes, blocks_per_cu, loads_in_flight;
   int positions_per_wave, input_run, output_run, bands;
+  bool skews_window;
 };
 
 // x or y. `used` has one group, and is a dense copy unless the caller's own will do.

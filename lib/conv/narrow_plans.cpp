@@ -135,9 +135,14 @@ Planned<GroupedPlan> plan_grouped(const Layer& layer, Place tile, int blocks) {
   plan.tiling =
       builder.tiling(ceil_div(filter.groups, plan.groups_per_job) * plan.chunks.divisor, blocks);
   const bool reads_whole_steps = filter.inputs >= kFragment && halo.across.step == 1;
-  plan.source = builder.window(
-      grouped_view(layer, halo.source, plan.groups_per_job), halo.down, halo.across,
-      grouped_layout(plan.groups_per_job, filter.inputs, reads_whole_steps ? 32 : 16));
+  Builder::Layout layout =
+      grouped_layout(plan.groups_per_job, filter.inputs, reads_whole_steps ? 32 : 16);
+  // A skew spreads the reads by itself.
+  if (kernel.skews_window) {
+    layout.pixel_bytes = layout.groups * ceil_div(layout.channels, kPieceChannels) * kPieceBytes;
+  }
+  plan.source = builder.window(grouped_view(layer, halo.source, plan.groups_per_job), halo.down,
+                               halo.across, layout);
   plan.result = layer.view(halo.result, plan.groups_per_job * filter.outputs, vector_length(layer));
   plan.positions = Box::of(tile);
 

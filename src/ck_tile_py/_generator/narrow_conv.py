@@ -81,7 +81,13 @@ class NarrowConv(GpuRecipe):
         is_stem = self.pipeline == _STEM
         if self._form.header in ("grouped", "stem"):
             is_rdna = self.target.family.startswith("rdna")
-            return {"positions_per_wave": 32 if is_rdna else 48 if is_stem else 64}
+            shape: dict[str, Value] = {
+                "positions_per_wave": 32 if is_rdna else 48 if is_stem else 64
+            }
+            # Loads straight to LDS can leave no gaps between pixels.
+            if self.target.is_cdna and not is_stem and self.target.family not in _ASYNC_FAMILIES:
+                shape["skews_window"] = True
+            return shape
         if self._form.header == "grouped_weight":
             bands, input_run, output_run = (1, 4, 4) if is_stem else (3, 2, 1)
             return {"bands": bands, "input_run": input_run, "output_run": output_run}
@@ -112,6 +118,7 @@ class NarrowConv(GpuRecipe):
     def source(self) -> str:
         facts = self.launch_facts()
         constants = {
+            "skews_window": False,
             **facts,
             "is_forward": self.op == "conv",
             "loads_async": self.target.family in _ASYNC_FAMILIES,

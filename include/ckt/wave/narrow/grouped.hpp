@@ -16,6 +16,10 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
   // The result leaves in runs of a vector. A row of sums has a spare one, for unused columns.
   static constexpr int kRun = kVectorBytes / sizeof(Element);
   static constexpr int kRuns = kGroupedOutputs / kRun;
+  // On CDNA neighbouring lanes park vectors in neighbouring rows, which an odd number of vectors
+  // between them spreads over the banks.
+  static constexpr bool kParksVectors = arch::kWaveSize == 64;
+  static constexpr int kSumPitch = kGroupedSumPitch - kParksVectors * kVectorBytes;
 
   using Row = arch::Vector<float, Unit::kValues>[kOutputFragments];
 
@@ -101,7 +105,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
         CKT_UNROLL
         for (int i = 0; i < kCount; ++i) values[i] = sums[n][e + i];
         arch::lds_store<4 * kCount>(
-            lds, start + Unit::a_row(lane, Unit::held_row(e)) * kGroupedSumPitch + column * 4,
+            lds, start + Unit::a_row(lane, Unit::held_row(e)) * kSumPitch + column * 4,
             bit_cast<arch::Words<4 * kCount>>(values));
       }
     }
@@ -110,7 +114,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
   // Through the wave's own part of LDS, so that stores are wide and the activations have one copy.
   CKT_DEVICE static void store(const Params& plan, const Job& job, const Row (&sums)[kRowFragments],
                                arch::Lds lds) {
-    constexpr int kParked = smaller(Unit::kRun, 2);
+    constexpr int kParked = smaller(Unit::kRun, kParksVectors ? 4 : 2);
     const uint32_t start = plan.sums_start + arch::wave_index() * kFragment * kGroupedSumPitch;
     const int lane = lane_index(), output = lane % kRuns * kRun;
     Array<float, kRun> bias = {};
@@ -132,7 +136,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
       arch::wave_barrier();
       CKT_KEEP_ROLLED
       for (int row = lane / kRuns; row < kFragment; row += arch::kWaveSize / kRuns) {
-        auto values = load_floats<kRun>(lds, start + row * kGroupedSumPitch + output * 4);
+        auto values = load_floats<kRun>(lds, start + row * kSumPitch + output * 4);
         CKT_UNROLL
         for (int i = 0; i < kRun * Config::is_forward; ++i) values[i] += bias[i];
         Base::store_run(plan, m * kFragment + row, channel, job.groups * job.outputs - output,

@@ -97,6 +97,8 @@ struct StemData {
                        dy.column_stride * sizeof(Element);
       }
     }
+    if constexpr (arch::kWaveSize == 64)
+      return multiply_ahead(plan, strip, taps, first_column, pixels, sums, lds);
     CKT_KEEP_ROLLED
     for (int32_t tap = 0; tap < taps.count; ++tap) {
       const int32_t row = taps.origin + strip.row + tap * taps.source_step;
@@ -107,15 +109,62 @@ struct StemData {
       for (int32_t step = 0; step < plan.steps; ++step) {
         Operand b[kColumnFragments][Unit::kRowsB];
         load_pixels(plan, line, pixels, step, b);
-        CKT_UNROLL
-        for (int m = 0; m < kRowFragments; ++m) {
-          if (m >= plan.row_fragments && m > 0) break;
-          Operand a[Unit::kRowsA];
-          Weights::load(a, lds, weights_of(plan, first_step + step, m));
-          CKT_UNROLL
-          for (int n = 0; n < kColumnFragments; ++n) Unit::multiply(a, b[n], sums[m][n]);
-        }
+        multiply_step(plan, first_step + step, b, sums, lds);
       }
+    }
+  }
+
+  // The same with each step's pixels loaded a step ahead, as CDNA has few waves to hide the wait.
+  CKT_DEVICE static void multiply_ahead(const Params& plan, Place strip, const map::TapRun& taps,
+                                        int32_t first_column,
+                                        const uint32_t (&pixels)[kColumnFragments][Unit::kRowsB],
+                                        Sums& sums, arch::Lds lds) {
+    const auto row_of = [&](int32_t tap) {
+      return taps.origin + strip.row + tap * taps.source_step;
+    };
+    const auto is_outside = [&](int32_t tap) {
+      return uint32_t(row_of(tap)) >= uint32_t(plan.dy.rows);
+    };
+    int32_t tap = 0, end = taps.count, step = 0;
+    CKT_KEEP_ROLLED
+    while (tap < end && is_outside(tap)) ++tap;
+    CKT_KEEP_ROLLED
+    while (tap < end && is_outside(end - 1)) --end;
+    if (tap == end) return;
+
+    // Returns the step of the weights. Past the end it repeats a load, and so needs no branch.
+    const auto load_next = [&](Operand(&b)[kColumnFragments][Unit::kRowsB]) {
+      const int32_t own = smaller(tap, end - 1);
+      const Place start{strip.image, row_of(own), first_column};
+      load_pixels(plan, pixel_of<Element>(plan.dy, start), pixels, step, b);
+      arch::schedule_fence();
+      const uint32_t weights = (taps.first + own * taps.filter_step) * plan.steps + step;
+      if (++step == plan.steps) step = 0, ++tap;
+      return weights;
+    };
+    Operand even[kColumnFragments][Unit::kRowsB], odd[kColumnFragments][Unit::kRowsB];
+    int32_t left = (end - tap) * plan.steps;
+    uint32_t of_even = load_next(even);
+    CKT_KEEP_ROLLED
+    for (; left >= 2; left -= 2) {
+      const uint32_t of_odd = load_next(odd);
+      multiply_step(plan, of_even, even, sums, lds);
+      of_even = load_next(even);
+      multiply_step(plan, of_odd, odd, sums, lds);
+    }
+    if (left == 1) multiply_step(plan, of_even, even, sums, lds);
+  }
+
+  CKT_DEVICE static void multiply_step(const Params& plan, uint32_t step,
+                                       const Operand (&b)[kColumnFragments][Unit::kRowsB],
+                                       Sums& sums, arch::Lds lds) {
+    CKT_UNROLL
+    for (int m = 0; m < kRowFragments; ++m) {
+      if (m >= plan.row_fragments && m > 0) break;
+      Operand a[Unit::kRowsA];
+      Weights::load(a, lds, weights_of(plan, step, m));
+      CKT_UNROLL
+      for (int n = 0; n < kColumnFragments; ++n) Unit::multiply(a, b[n], sums[m][n]);
     }
   }
 

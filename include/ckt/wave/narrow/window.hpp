@@ -94,9 +94,29 @@ class WindowLoader {
       CKT_UNROLL
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * Config::threads >= window.slot_count) break;
-        arch::lds_store<kBytes>(lds, window.start + (slot + i * Config::threads) * kBytes,
-                                packed(batch[i]));
+        if constexpr (Config::skews_window) {
+          store_skewed<kBytes>(window, slot + i * Config::threads, packed(batch[i]), lds);
+        } else {
+          arch::lds_store<kBytes>(lds, window.start + (slot + i * Config::threads) * kBytes,
+                                  packed(batch[i]));
+        }
       }
+    }
+  }
+
+  // Pixels start on pieces, not on vectors. Spare slots all go to the pixel after the last.
+  template <int kBytes>
+  CKT_DEVICE static void store_skewed(const Window& window, uint32_t slot,
+                                      arch::Words<kBytes> words, arch::Lds lds) {
+    const uint32_t pixel = window.slots.quotient(slot);
+    const Place at = window.pixels[smaller(pixel, window.pixels.count)];
+    const uint32_t first = window.start + at.image * window.image_bytes +
+                           at.row * window.row_bytes + at.column * window.pixel_bytes +
+                           (slot - pixel * window.slots.divisor) * kBytes;
+    CKT_UNROLL
+    for (int i = 0; i < kBytes / kPieceBytes; ++i) {
+      arch::lds_store<kPieceBytes>(lds, first + i * kPieceBytes,
+                                   arch::Words<kPieceBytes>{words[2 * i], words[2 * i + 1]});
     }
   }
 
