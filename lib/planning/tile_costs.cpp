@@ -41,7 +41,8 @@ constexpr double kLateRefillCost = 1.03;
 constexpr double kGeneralStoreCost = 3;
 // The share of the peak rate that is expected of a wave kernel.
 constexpr double kWaveEfficiency = 0.6;
-// An assumption: waves that issue their own loads hide fewer of them than a copy engine does.
+// An assumption: waves that issue their own loads hide fewer of them than a copy engine does,
+// unless they take turns.
 constexpr double kExposedWaveLoads = 0.5;
 // Element loads that a compute unit issues per clock, when they hit its cache.
 constexpr double kGatherElementsPerClock = 4;
@@ -84,8 +85,9 @@ double step_clocks(const Machine& machine, const Tiling& kernel, const Shape& sh
                                  line_bytes * shape.load_cost / machine.cache_bytes;
   const bool refills_late = by_tma && (kernel.steps_in_flight < 3 ||
                                        (kernel.cluster_m > 1 && is_byte_float(kernel.dtype)));
-  return overlapped(std::max(matrix, lds), loads, by_tma ? kExposedLoads : kExposedWaveLoads) *
-         (refills_late ? kLateRefillCost : 1) * shape.step_cost;
+  const double exposed = by_tma || kernel.takes_turns ? kExposedLoads : kExposedWaveLoads;
+  return overlapped(std::max(matrix, lds), loads, exposed) * (refills_late ? kLateRefillCost : 1) *
+         shape.step_cost;
 }
 
 bool stores_slowly(const Tiling& kernel, const Shape& shape) {

@@ -26,6 +26,7 @@ Tiling::Tiling(const Kernel& source)
   }
   tf32 = row.has("tf32") && row.integer("tf32");
   needs_shuffled_b = row.text("pipeline") == "preshuffle";
+  takes_turns = row.text("pipeline") == "pingpong";
   tile_m = row.integer("tile_m");
   tile_n = row.integer("tile_n");
   tile_k = row.integer("tile_k");

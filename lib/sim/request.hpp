@@ -16,6 +16,7 @@ enum class Call : uint32_t {
   exit,
   barrier,
   lds_load,
+  lds_load_transposed,
   lds_store,
   lds_store_async,
   wait,

@@ -29,6 +29,8 @@ std::string describe(const Request& request) {
     case Call::lds_store:
       return join("an LDS ", request.call == Call::lds_load ? "load" : "store", " of ",
                   request.variant, " bytes at offset ", request.offset);
+    case Call::lds_load_transposed:
+      return join("a transposing LDS load at offset ", request.offset);
     case Call::lds_store_async:
       return "an asynchronous load";
     case Call::wait:
@@ -48,6 +50,21 @@ void exchange(WaveRequests requests) {
   for (size_t lane = 0; lane < requests.size(); ++lane) {
     const size_t partner = lane ^ requests[lane].variant;
     if (lane < partner) std::swap(word_of(requests[lane]), word_of(requests[partner]));
+  }
+}
+
+// Of what each 16 lanes loaded, lane l gets element l % 4 of lanes l / 4, l / 4 + 4, and so on.
+void transpose(WaveRequests requests) {
+  for (size_t first = 0; first < requests.size(); first += 16) {
+    uint16_t loaded[16][4];
+    for (int lane = 0; lane < 16; ++lane) {
+      std::memcpy(loaded[lane], requests[first + lane].value, sizeof(loaded[lane]));
+    }
+    for (int lane = 0; lane < 16; ++lane) {
+      uint16_t column[4];
+      for (int line = 0; line < 4; ++line) column[line] = loaded[4 * line + lane / 4][lane % 4];
+      std::memcpy(requests[first + lane].value, column, sizeof(column));
+    }
   }
 }
 
@@ -190,6 +207,10 @@ Call Workgroup::run_wave() {
       case Call::lds_store:
         lds_.access(requests_);
         break;
+      case Call::lds_load_transposed:
+        lds_.access(requests_);
+        transpose(requests_);
+        break;
       case Call::lds_store_async:
         lds_.store_async(requests_);
         break;
@@ -289,6 +310,10 @@ constinit const Engine kEngine = {
     .barrier = []() noexcept { running->park({.call = Call::barrier}); },
     .lds_load = [](uint32_t bytes, uint32_t offset,
                    void* value) noexcept { running->park({Call::lds_load, bytes, offset, value}); },
+    .lds_load_transposed =
+        [](uint32_t offset, void* value) noexcept {
+          running->park({Call::lds_load_transposed, 8, offset, value});
+        },
     .lds_store =
         [](uint32_t bytes, uint32_t offset, void* value) noexcept {
           running->park({Call::lds_store, bytes, offset, value});

@@ -93,6 +93,16 @@ def config_of(op="attention", **fields):
 # Sizes that are no powers of two, waves that sit out loads, and several fragments of rows a wave.
 UNUSUAL = [
     config_of(dtype="bf16", head_dim=96, head_dim_v=160, tile_m=96, tile_n=96, wave_m=3),
+    config_of(
+        dtype="fp16",
+        head_dim=64,
+        head_dim_v=128,
+        tile_m=32,
+        wave_m=1,
+        wave_n=2,
+        warp_tile_m=16,
+        score_terms=False,
+    ),
     config_of(dtype="fp32", head_dim=48, head_dim_v=96, tile_m=32, tile_n=48, wave_m=1, wave_n=2),
     config_of("attention_kvcache", dtype="fp8", head_dim=64, tile_m=32, tile_n=96, wave_m=1),
     config_of("attention_kvcache", dtype="fp16", head_dim=32, tile_m=80, score_terms=False),
@@ -166,7 +176,10 @@ def test_only_k_and_v_pass_through_lds_and_without_conflicts(kernel):
     readers = config.wave_m * (8 if uses_fma else 2 if target.family == "rdna3" else 1)
     tiles = k + v + readers * (k * config.wave_n + v)
     if kernel.op == "attention" and config.dtype != "fp8":
-        assert report.lds_bytes == tiles
+        # Loads straight to LDS run on into a block of zeros.
+        assert report.lds_bytes == tiles + (k + v) * (
+            kernel.arch == "gfx950" and config.dtype != "fp32"
+        )
     else:
         # The table of rows: 8 bytes for each vector of the two blocks fetched, and its upkeep.
         assert tiles < report.lds_bytes <= tiles + 2 * (k + v) + 6 * 64 * 12

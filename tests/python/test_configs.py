@@ -46,7 +46,7 @@ def test_a_full_config_runs_as_written_and_does_not_spill():
         ({"wave_k": 2}, "wave_k is 2"),
         ({"wave_m": 8, "wave_n": 8}, "4096 threads"),
         ({"scheduler": "interwave"}, "must be intrawave with pipeline compv4"),
-        ({"pipeline": "comp_async"}, "must be one of mem, compv3, compv4, preshuffle on gfx942"),
+        ({"pipeline": "comp_async"}, "one of mem, compv3, compv4, preshuffle, pingpong on gfx942"),
         ({"arch": "gfx1100"}, "the warp tile is '32x32x16', but must be 16x16x16"),
         ({"arch": "gfx9420"}, "the nearest is gfx942"),
         ({"cluster_m": 2}, "cluster_m does not apply"),

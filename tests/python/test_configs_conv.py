@@ -89,7 +89,8 @@ def test_hopper_defaults_to_its_own_kernel_but_never_to_tf32():
 def test_wildcards():
     found = KernelConfig(op="*", arch="gfx950", tile_m=64, tile_n=64, pipeline="*").expand()
     pipelines = {op: {each.pipeline for each in found if each.op == op} for op in CONV_OPS}
-    assert {"mem", "compv3", "compv4"} <= pipelines["conv_backward_data"] < pipelines["conv"]
+    assert {"mem", "compv3", "compv4", "comp_async", "pingpong"} <= pipelines["conv_backward_data"]
+    assert pipelines["conv_backward_data"] == pipelines["conv"]
     assert not any(config.problems() for config in found)
 
 

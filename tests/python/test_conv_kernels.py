@@ -63,9 +63,15 @@ def sample(device, *kinds):
             ("forward", "fp16", 128),
             ("backward_data", "bf16", 128),
             ("backward_weight", "fp32", 128),
+            ("backward_weight", "bf16", 256),
         ),
         *sample("sim:gfx90a", ("backward_weight", "bf16", 64)),
-        *sample("sim:gfx950", ("forward", "bf16", 256)),
+        *sample(
+            "sim:gfx950",
+            ("forward", "bf16", 256),
+            ("backward_data", "bf16", 128),
+            ("backward_weight", "bf16", 256),
+        ),
         *sample("sim:gfx1103", ("backward_data", "fp32", 64)),
         *sample("sim:gfx1201", ("backward_weight", "fp16", 128)),
     ],
@@ -111,8 +117,16 @@ def test_a_config_with_gemms_fields(device, direction, dtype, config):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"op": "conv", "pipeline": "preshuffle"}, "compv4 for conv on gfx942"),
-        ({"op": "conv_backward_data", "arch": "gfx950", "pipeline": "comp_async"}, "compv4 for"),
+        ({"op": "conv", "pipeline": "preshuffle"}, "compv4, pingpong for conv on gfx942"),
+        (
+            {
+                "op": "conv_backward_data",
+                "arch": "gfx950",
+                "dtype": "fp32",
+                "pipeline": "comp_async",
+            },
+            "compv4, pingpong for",
+        ),
         ({"op": "conv", "block_scales": True}, "must be False for conv"),
     ],
 )
@@ -198,4 +212,19 @@ def test_elements_beyond_one_buffers_reach(device, direction, name, axis):
         result = case.call(kernel=kernel_on("gpu_wave")).float().cpu().numpy()
     else:
         result = case.call(device=device, kernel=config, schedule=ck.DataParallel())
+    np.testing.assert_array_equal(result.astype(np.float64), expected)
+
+
+@pytest.mark.parametrize(
+    ("direction", "name", "config"),
+    [
+        ("backward_data", "y", config_of((128, 128, 64), (2, 2), pipeline="comp_async")),
+        ("backward_weight", "x", config_of((256, 256, 64), (2, 4), pipeline="pingpong")),
+    ],
+)
+def test_far_steps_fill_tiles_that_are_read_transposed(direction, name, config):
+    case = conv_case(direction, dtype="bf16", size=(20, 14), c=72, k=24, padding=1, exact=True)
+    expected = case.reference()
+    setattr(case, name, far_apart(getattr(case, name), 0, "sim:gfx950"))
+    result = case.call(device="sim:gfx950", kernel=config, schedule=ck.DataParallel())
     np.testing.assert_array_equal(result.astype(np.float64), expected)

@@ -11,6 +11,7 @@ from ck_tile_py import _runtime
 from ck_tile_py._generator.config import ELEMENT_BYTES
 from ck_tile_py._generator.targets import gpu_targets
 from ck_tile_py._registry import kernels_of
+from ck_tile_py._validation import gemm_error_ratio
 
 # No built-in kernel has more blocks on a compute unit.
 MOST_BLOCKS_PER_UNIT = 4
@@ -249,10 +250,49 @@ def test_block_scales_and_preshuffling_in_each_loop(device, pipeline, dtype, lay
     assert (ran.pipeline, bool(ran.block_scales)) == (pipeline, block_scales)
 
 
+def eight_waves(tile, waves, **fields):
+    names = ("tile_m", "tile_n", "tile_k", "wave_m", "wave_n")
+    sizes = dict(zip(names, (*tile, *waves), strict=True))
+    return ck.KernelConfig(pipeline="pingpong", **sizes, **fields)
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "layout", "config"),
+    [
+        # Unequal halves of a wave's rows, which start inside a panel.
+        (
+            "sim:gfx950",
+            "fp16",
+            "crr",
+            eight_waves((192, 64, 64), (4, 2), warp_tile_k=16, warp_tile_m=16),
+        ),
+        ("sim:gfx950", "bf16", "rrr", eight_waves((128, 128, 32), (2, 4), warp_tile_m=32)),
+        # These go through registers.
+        ("sim:gfx950", "int8", "ccr", eight_waves((64, 128, 64), (2, 4), block_scales=True)),
+        ("sim:gfx90a", "fp32", "crr", eight_waves((96, 64, 32), (2, 4), epilogue="default")),
+    ],
+)
+def test_pingpong_outside_the_set(device, dtype, layout, config):
+    assert exercise(device, config, dtype, layout).config.pipeline == "pingpong"
+
+
 @pytest.mark.parametrize("pipeline", ["comp_async", "preshuffle"])
 def test_a_cdna_block_takes_several_items(pipeline):
     config = ck.KernelConfig(tile_m=16, tile_n=32, wave_m=1, wave_n=1, pipeline=pipeline)
     Driver("sim:gfx950", config, "int8", "rcr").check_many_items(192)
+
+
+def test_waves_that_take_turns_take_several_items(simulate_only):
+    """Each item must leave the two halves of the waves in step."""
+    config = eight_waves((128, 128, 32), (2, 4), warp_tile_m=32)
+    count = 2 * MOST_BLOCKS_PER_UNIT * compute_units("sim:gfx950")
+    a, b, _ = Driver("sim:gfx950", config, "bf16", "rrr").operands(8, 8, 72, batch=(count,))
+    out = nans((count, 8, 8), "bf16")
+    simulate_only([0])
+    ck.gemm(a, b, out=out, device="sim:gfx950", kernel=config, schedule=ck.DataParallel(True))
+    taken = np.flatnonzero(~np.isnan(out[:, 0, 0].astype(np.float32)))
+    assert len(taken) > 1
+    assert all(gemm_error_ratio(out[each], a[each], b[each]) <= 1 for each in taken)
 
 
 @pytest.mark.parametrize("device", ["sim:gfx942", GPU])
@@ -279,6 +319,11 @@ def test_block_scales_may_be_absent_or_anywhere(device):
         ({"block_scales": True, "tile_k": 256, "tile_m": 32, "tile_n": 32}, "at most 128"),
         ({"block_scales": True, "tile_n": 96, "wave_n": 2}, "96 / 2, but must divide 128"),
         ({"block_scales": True, "arch": "gfx950", "pipeline": "comp_async"}, "through registers"),
+        ({"pipeline": "pingpong", "wave_m": 2, "wave_n": 2}, "is 4, but must be 8"),
+        ({"pipeline": "pingpong", "arch": "gfx1201"}, "preshuffle on gfx1201"),
+        ({"pipeline": "pingpong", "arch": "gfx950", "wave_m": 8, "tile_m": 128}, "at least 2 x"),
+        ({"pipeline": "comp_async", "arch": "gfx950", "layout": "rrr", "tile_n": 96}, "of 64 with"),
+        ({"pipeline": "comp_async", "arch": "gfx950", "layout": "rrr", "dtype": "fp8"}, "be rcr"),
         ({"pipeline": "preshuffle", "layout": "rrr"}, "must be rcr with pipeline preshuffle"),
         ({"pipeline": "preshuffle", "warp_tile_m": 32, "warp_tile_k": 8}, "a lane 8 bytes"),
         ({"dtype": "int8", "layout": "crr", "tile_m": 32, "tile_k": 64}, "multiple of 4096"),

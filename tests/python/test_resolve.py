@@ -80,7 +80,7 @@ def test_autofill_never_lowers_precision():
         ({"pipeline": " CompV3"}, {"pipeline": "compv3"}),
         ({"epilogue": "defualt"}, {"epilogue": "default"}),
         # The operands' layout is not ours to change.
-        ({"arch": "gfx950", "pipeline": "comp_async", "layout": "rrr"}, {"pipeline": "compv4"}),
+        ({"arch": "gfx950", "pipeline": "comp_async", "layout": "any"}, {"pipeline": "compv4"}),
         ({"cluster_m": 2}, {"cluster_m": None}),
         ({"tile_m": "64", "tile_n": 0, "tile_k": 32.0}, {"tile_m": 64, "tile_n": 64, "tile_k": 32}),
     ],
@@ -126,7 +126,16 @@ def wild_config(generator):
         "arch": ["cpu", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_90a"],
         "dtype": ["fp32", "fp16", "fp8", "bf8_fnuz", "int8"],
         "layout": ["rcr", "rrr", "ccr", "any"],
-        "pipeline": ["mem", "compv3", "compv4", "comp_async", "tma", "preshuffle", "direct"],
+        "pipeline": [
+            "mem",
+            "compv3",
+            "compv4",
+            "comp_async",
+            "tma",
+            "preshuffle",
+            "pingpong",
+            "direct",
+        ],
         "scheduler": ["intrawave", "interwave"],
         "epilogue": ["cshuffle", "default"],
         "block_scales": [False, True],
@@ -190,7 +199,8 @@ def test_wildcards_of_words_targets_and_types():
         (c.pipeline, c.scheduler) for c in ck.KernelConfig(pipeline="*", scheduler=-1).expand()
     }
     assert pairs == {("mem", "interwave")} | {
-        (pipeline, "intrawave") for pipeline in ("mem", "compv3", "compv4", "preshuffle")
+        (pipeline, "intrawave")
+        for pipeline in ("mem", "compv3", "compv4", "preshuffle", "pingpong")
     }
     asynchronous = ck.KernelConfig(arch="*", pipeline="comp_async")
     assert [config.arch for config in asynchronous.expand()] == ["gfx950", "sm_80", "sm_90a"]

@@ -114,6 +114,13 @@ def test_work_past_the_limit_is_refused_before_anything_runs():
             "short wait",
         ),
         (
+            "wave/pingpong.hpp",
+            "free_a = a;",
+            "free_a = a == 2 * kBytesOfA ? 0 : a + kBytesOfA;",
+            "pingpong",
+            "may not have landed",
+        ),
+        (
             "math/epilogue.hpp",
             "row >= item.row_end",
             "row > item.row_end",
@@ -121,7 +128,7 @@ def test_work_past_the_limit_is_refused_before_anything_runs():
             "out-of-bounds global store",
         ),
     ],
-    ids=["missing barrier", "short wait", "out-of-bounds store"],
+    ids=["missing barrier", "short wait", "stage refilled too soon", "out-of-bounds store"],
 )
 def test_a_fault_planted_in_a_real_kernel_is_reported(
     tmp_path, header, right, wrong, pipeline, words
@@ -133,7 +140,7 @@ def test_a_fault_planted_in_a_real_kernel_is_reported(
     planted.write_text(source.replace(right, wrong))
     output = run_python(
         "a, b = np.ones((40, 1024), np.float16), np.ones((64, 1024), np.float16).T\n"
-        f"config = ck.KernelConfig(tile_m=64, tile_n=64, pipeline={pipeline!r})\n"
+        f"config = ck.KernelConfig(tile_m=64, tile_n=64, tile_k=64, pipeline={pipeline!r})\n"
         "try:\n"
         "    ck.gemm(a, b, device='sim:gfx950', kernel=config)\n"
         "except ck.sim.SimulationError as error:\n"

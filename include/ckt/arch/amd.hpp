@@ -180,6 +180,21 @@ CKT_DEVICE void lds_store(Lds lds, uint32_t offset, Words<Bytes> value) {
   *reinterpret_cast<Words<Bytes>*>(lds.base + offset) = value;
 }
 
+#ifdef CKT_FAMILY_CDNA4
+// Its `restrict` gives the read an alias scope. With none, the compiler would first wait for every
+// load to LDS.
+CKT_DEVICE Vector<short, 4> read_transposed(const char* __restrict__ address) {
+  using Pointer = __attribute__((address_space(3))) Vector<short, 4>*;
+  return __builtin_amdgcn_ds_read_tr16_b64_v4i16((Pointer)address);
+}
+
+// Each 16 lanes name a matrix of four lines of 16 two-byte elements: lane l names those from
+// 4 * (l % 4) on in line l / 4, and gets element l of each line.
+CKT_DEVICE Words<8> lds_load_transposed(Lds lds, uint32_t offset) {
+  return bit_cast<Words<8>>(read_transposed(lds.base + offset));
+}
+#endif
+
 // Global memory. Any subset of lanes may call; pointers are aligned to the value's size.
 
 template <class T>
@@ -238,18 +253,28 @@ CKT_DEVICE void buffer_load_to_lds(Buffer buffer, uint32_t offset, Lds lds, uint
       offset, 0, 0, 0);
 }
 
+// Through the builtin, so that the compiler knows of it and adds no waits of its own. The first
+// count is of global accesses and the second of LDS's; the largest of each waits for nothing.
+template <int kGlobal, int kLds>
+CKT_DEVICE void wait_for_counts() {
+  constexpr int kAnyExports = 7 << 4;
+  asm volatile("" ::: "memory");
+  __builtin_amdgcn_s_waitcnt(kGlobal / 16 << 14 | kLds << 8 | kAnyExports | kGlobal % 16);
+  asm volatile("" ::: "memory");
+}
+
 // Waits until at most the latest kPending of this wave's loads to LDS are still in flight.
 template <int kPending>
 CKT_DEVICE void wait_for_async_loads() {
   // The counter ends at 63, and a lower count only waits longer.
-  asm volatile("s_waitcnt vmcnt(%0)" ::"n"(smaller(kPending, 63)) : "memory");
+  wait_for_counts<smaller(kPending, 63), 15>();
 }
 #endif
 
 // block_barrier's fence would wait for every load to LDS. This leaves them in flight.
 CKT_DEVICE void barrier_past_async_loads() {
 #ifdef CKT_FAMILY_CDNA4
-  asm volatile("s_waitcnt lgkmcnt(0)" ::: "memory");
+  wait_for_counts<63, 0>();
   __builtin_amdgcn_s_barrier();
   asm volatile("" ::: "memory");
 #else

@@ -111,6 +111,14 @@ CKT_DEVICE void lds_store(Lds, uint32_t offset, Words<Bytes> value) {
   sim::engine->lds_store(Bytes, offset, &value);
 }
 
+#ifdef CKT_FAMILY_CDNA4
+CKT_DEVICE Words<8> lds_load_transposed(Lds, uint32_t offset) {
+  Words<8> value;
+  sim::engine->lds_load_transposed(offset, &value);
+  return value;
+}
+#endif
+
 // Global memory
 
 template <class T>

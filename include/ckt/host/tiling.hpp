@@ -32,6 +32,7 @@ struct Tiling {
   char order_b = 'c';
   bool tf32 = false;
   bool needs_shuffled_b = false;
+  bool takes_turns = false;  // Half of the waves load while the others multiply.
   int tile_m = 1;
   int tile_n = 1;
   int tile_k = 1;

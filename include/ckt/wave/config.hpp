@@ -4,10 +4,11 @@
 
 #include "ckt/arch/arch.hpp"
 #include "ckt/map/swizzle.hpp"
+#include "ckt/wave/panels.hpp"
 
 namespace ckt::wave {
 
-enum class Pipeline { mem, compv3, compv4, comp_async, preshuffle };
+enum class Pipeline { mem, compv3, compv4, comp_async, preshuffle, pingpong };
 enum class Scheduler { intrawave, interwave };
 enum class EpilogueKind { cshuffle, direct };
 // What is adjacent in memory: an operand's depth, its rows (M or N), or perhaps nothing.
@@ -29,12 +30,21 @@ struct Shape {
   static constexpr int kDepth = Config::tile_k;
   static constexpr int kSlices = kDepth / Config::warp_tile_k;
 
-  // A stage in LDS is A's tile, then B's unless it bypasses LDS, both with the depth contiguous.
+  // A stage in LDS is A's tile, then B's unless it bypasses LDS.
   static constexpr bool kStagesB = Config::pipeline != Pipeline::preshuffle;
   static constexpr int kRowBytes = kDepth * sizeof(Element);
   static constexpr int kOffsetOfB = Config::tile_m * kRowBytes;
   static constexpr int kStageBytes = kOffsetOfB + (kStagesB ? Config::tile_n * kRowBytes : 0);
   using Rows = map::SwizzledRows<kRowBytes, kFragment>;
+  static constexpr bool kLoadsToLds = Config::prefetch == 0;
+
+  // An operand whose rows are adjacent in memory is transposed: by the reads from LDS if it goes
+  // there straight, and else by the stores. CDNA then has layouts under which neither conflicts.
+  template <int kRows, Contiguous kContiguous>
+  using Layout = Conditional<
+      kContiguous != Contiguous::rows || arch::kWaveSize != 64, Rows,
+      Conditional<kLoadsToLds, DepthPanels<kDepth>,
+                  Conditional<(kRowBytes >= 64), RowPanels<kRows, sizeof(Element) == 1>, Rows>>>;
 
   // A lane gathers its operand of one slice in pieces. With each, the lanes read adjacent bytes.
   static constexpr int kPieceBytes = smaller(Unit::kBytes, kVectorBytes);

@@ -61,6 +61,22 @@ struct LinearFill : Deal<kRows * Shape::kRowBytes / kVectorBytes, Shape::kThread
   }
 };
 
+// The same for an operand whose rows are adjacent in memory, and stay so in LDS.
+template <class Shape, int kRows>
+struct DepthFill : LinearFill<Shape, kRows> {
+  using Panels = DepthPanels<Shape::kDepth>;
+  static_assert(kRows % Panels::kPanelRows == 0);
+  static constexpr int kVectorsPerLine = Panels::kLineBytes / kVectorBytes;
+  static constexpr int kVectorsPerPanel = Shape::kDepth * kVectorsPerLine;
+  static constexpr int kPeriod = DepthFill::period(kVectorsPerPanel);
+
+  CKT_DEVICE static uint32_t row(uint32_t item) {
+    return item / kVectorsPerPanel * Panels::kPanelRows +
+           Panels::permute(depth(item), item % kVectorsPerLine * kVectorBytes) / 2;
+  }
+  CKT_DEVICE static uint32_t depth(uint32_t item) { return item / kVectorsPerLine % Shape::kDepth; }
+};
+
 // Transposes vectors of T in registers: word `i` of the line that has element `r` of each.
 template <class T, class Words>
 CKT_DEVICE uint32_t word_of_column(const Words* patch, int r, int i) {
@@ -91,6 +107,7 @@ inline constexpr int kPatchDepth = [] {
 template <class Shape, int kRows, int kDepthOfPatch = kPatchDepth<Shape, kRows>>
 struct PatchFill : Deal<kRows * Shape::kRowBytes / kVectorBytes / kDepthOfPatch, Shape::kThreads> {
   using T = typename Shape::Element;
+  using Layout = typename Shape::template Layout<kRows, Contiguous::rows>;
   static constexpr int kDepths = kDepthOfPatch;
   static constexpr int kPatchRows = kVectorBytes / sizeof(T);
   static constexpr int kStoreBytes = kDepths * sizeof(T);
@@ -117,15 +134,22 @@ struct PatchFill : Deal<kRows * Shape::kRowBytes / kVectorBytes / kDepthOfPatch,
       arch::Words<kStoreBytes> words;
       CKT_UNROLL
       for (int i = 0; i < kStoreBytes / 4; ++i) words[i] = word_of_column<T>(patch, r, i);
-      arch::lds_store<kStoreBytes>(
-          lds, base + Shape::Rows::offset(row(item) + r, depth(item) * sizeof(T)), words);
+      if constexpr (kSameType<Layout, typename Shape::Rows>) {
+        arch::lds_store<kStoreBytes>(
+            lds, base + Layout::offset(row(item) + r, depth(item) * sizeof(T)), words);
+      } else {
+        const uint32_t first = Layout::offset(row(item), depth(item) * sizeof(T));
+        arch::lds_store<kStoreBytes>(lds, base + Layout::moved(first, r, 0), words);
+      }
     }
   }
 };
 
-template <class Shape, int kRows, Contiguous kContiguous>
-using FillOf =
-    Conditional<kContiguous == Contiguous::rows, PatchFill<Shape, kRows>, LinearFill<Shape, kRows>>;
+template <class Shape, int kRows, Contiguous kContiguous,
+          int kDepthOfPatch = kPatchDepth<Shape, kRows>>
+using FillOf = Conditional<kContiguous != Contiguous::rows, LinearFill<Shape, kRows>,
+                           Conditional<Shape::kLoadsToLds, DepthFill<Shape, kRows>,
+                                       PatchFill<Shape, kRows, kDepthOfPatch>>>;
 
 // Stores all of a lane's vectors.
 template <class Fill>

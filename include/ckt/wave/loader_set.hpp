@@ -87,13 +87,24 @@ class LoaderSet {
   }
 
   template <bool kFirst = false>
-  CKT_DEVICE void fetch_to_lds(arch::Lds lds, uint32_t stage) {
+  CKT_DEVICE void fetch_a_to_lds(arch::Lds lds, uint32_t base) {
     static_assert(!Config::block_scales);
-    a_.template fetch_to_lds<kFirst>(lds, stage);
-    b_.template fetch_to_lds<kFirst>(lds, stage + S::kOffsetOfB);
+    a_.template fetch_to_lds<kFirst>(lds, base);
   }
 
-  // Waits until only the latest kPending calls of fetch_to_lds are in flight.
+  // After A's of the same step.
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_b_to_lds(arch::Lds lds, uint32_t base) {
+    b_.template fetch_to_lds<kFirst>(lds, base);
+  }
+
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_to_lds(arch::Lds lds, uint32_t stage) {
+    fetch_a_to_lds<kFirst>(lds, stage);
+    fetch_b_to_lds<kFirst>(lds, stage + S::kOffsetOfB);
+  }
+
+  // Waits until only the latest kPending steps of loads to LDS are in flight.
   template <int kPending>
   CKT_DEVICE void wait_for_steps() const {
     arch::wait_for_async_loads<kPending * kLoads>();

@@ -2,6 +2,7 @@
 // know nothing of where operands come from. Each leaves LDS free for the epilogue.
 #pragma once
 
+#include "ckt/wave/pingpong.hpp"
 #include "ckt/wave/wave_tile.hpp"
 
 namespace ckt::wave {
@@ -251,6 +252,8 @@ CKT_DEVICE void run_pipeline(WaveTile<Config>& tile, Loaders& loaders, int steps
     run_compv4(tile, loaders, steps, lds);
   } else if constexpr (Config::pipeline == Pipeline::comp_async) {
     run_comp_async(tile, loaders, steps, lds);
+  } else if constexpr (Config::pipeline == Pipeline::pingpong) {
+    PingPong<Config>::run(tile, loaders, steps, lds);
   } else {
     run_preshuffle(tile, loaders, steps, lds);
   }

@@ -1,6 +1,7 @@
 // A wave's share of the block's tile: its sums, and the products that feed them from LDS.
 #pragma once
 
+#include "ckt/arch/transposed.hpp"
 #include "ckt/wave/config.hpp"
 
 namespace ckt::wave {
@@ -10,7 +11,13 @@ class WaveTile {
   using S = Shape<Config>;
   using Unit = typename S::Unit;
   using Operand = arch::Words<Unit::kBytes>;
+  using LayoutOfA = typename S::template Layout<Config::tile_m, Config::contiguous_a>;
+  using LayoutOfB = typename S::template Layout<Config::tile_n, Config::contiguous_b>;
   using Products = arch::Vector<SumOf<typename S::Element>, Unit::kValues>;
+
+  template <Contiguous kContiguous>
+  static constexpr int kReadsPerRow =
+      S::kLoadsToLds && kContiguous == Contiguous::rows ? Unit::kBytes / 8 : S::kPieces;
 
  public:
   // One step's block scales, a's times b's, for each row that the lane has sums of.
@@ -25,7 +32,8 @@ class WaveTile {
     Factors factors;  // With block scales, in a step's last slice.
   };
   static constexpr int kReadsPerSlice =
-      (S::kFragmentsM * Unit::kRowsA + S::kStagesB * S::kFragmentsN * Unit::kRowsB) * S::kPieces;
+      S::kFragmentsM * Unit::kRowsA * kReadsPerRow<Config::contiguous_a> +
+      S::kStagesB * S::kFragmentsN * Unit::kRowsB * kReadsPerRow<Config::contiguous_b>;
   static constexpr int kFragments = S::kFragmentsM * S::kFragmentsN;
   static constexpr int kProductsPerSlice = kFragments * Unit::kInstructions;
 
@@ -34,7 +42,9 @@ class WaveTile {
   // Those of the step in each stage of LDS.
   Factors factors[Config::stages];
 
-  // If B bypasses LDS, `pieces_of_b` are the step's, by slice, fragment, row and piece.
+  // If B bypasses LDS, `pieces_of_b` are the step's, by slice, fragment, row and piece. The
+  // template's arguments pick a part: A's fragments from kBegin to kEnd, and B's or none.
+  template <int kBegin = 0, int kEnd = S::kFragmentsM, bool kReadsB = true>
   CKT_DEVICE void read(Slice& slice, arch::Lds lds, uint32_t stage, int index,
                        const arch::Words<16>* pieces_of_b = nullptr) const {
     const auto from_lds = [&](uint32_t fragment, int row) {
@@ -44,20 +54,28 @@ class WaveTile {
       });
     };
     CKT_UNROLL
-    for (int m = 0; m < S::kFragmentsM; ++m) {
+    for (int m = kBegin; m < kEnd; ++m) {
       const uint32_t fragment = stage + (S::first_row(lane.wave) + m * S::kFragment) * S::kRowBytes;
       CKT_UNROLL
       for (int i = 0; i < Unit::kRowsA; ++i) {
-        slice.a[m][i] = from_lds(fragment, Unit::a_row(lane.index, i));
+        if constexpr (kSameType<LayoutOfA, typename S::Rows>) {
+          slice.a[m][i] = from_lds(fragment, Unit::a_row(lane.index, i));
+        } else {
+          slice.a[m][i] =
+              from_panels<LayoutOfA, S::kFragmentsM>(lds, stage, S::first_row(lane.wave), m, index);
+        }
       }
     }
     CKT_UNROLL
-    for (int n = 0; n < S::kFragmentsN; ++n) {
+    for (int n = 0; n < kReadsB * S::kFragmentsN; ++n) {
       const uint32_t fragment =
           stage + S::kOffsetOfB + (S::first_column(lane.wave) + n * S::kFragment) * S::kRowBytes;
       CKT_UNROLL
       for (int i = 0; i < Unit::kRowsB; ++i) {
-        if constexpr (S::kStagesB) {
+        if constexpr (!kSameType<LayoutOfB, typename S::Rows>) {
+          slice.b[n][i] = from_panels<LayoutOfB, S::kFragmentsN>(
+              lds, stage + S::kOffsetOfB, S::first_column(lane.wave), n, index);
+        } else if constexpr (S::kStagesB) {
           slice.b[n][i] = from_lds(fragment, Unit::b_row(lane.index, i));
         } else {
           const int first = ((index * S::kFragmentsN + n) * Unit::kRowsB + i) * S::kPieces;
@@ -99,6 +117,30 @@ class WaveTile {
   }
 
  private:
+  // On CDNA: one of the kCount fragments that start at row `first` of the tile at `base`.
+  template <class Layout, int kCount>
+  CKT_DEVICE Operand from_panels(arch::Lds lds, uint32_t base, int first, int fragment,
+                                 int slice) const {
+    // Rows that may carry into the wave's first cannot be an immediate.
+    constexpr int kRows = kCount * S::kFragment;
+    const int far = kRows % 64 == 0 || 64 % kRows == 0 ? fragment * S::kFragment : 0;
+    const int row = Unit::a_row(lane.index, 0);
+    const uint32_t near = first + fragment * S::kFragment - far + row;
+    const uint32_t own_byte = S::byte_of_piece(lane.index, 0, 0);
+    return join([&](int piece) {
+      const uint32_t byte = S::byte_of_piece(0, slice, piece);
+      if constexpr (S::kLoadsToLds) {
+        const uint32_t from =
+            Layout::offset(near / 16 * 16 + row % 4 * 4, own_byte + row % 16 / 4 * 2);
+        return arch::load_transposed<S::kPieceBytes>(
+            lds, [&](int half) { return base + Layout::moved(from, far, byte + 8 * half); });
+      } else {
+        const uint32_t from = Layout::offset(near, own_byte);
+        return arch::lds_load<S::kPieceBytes>(lds, base + Layout::moved(from, far, byte));
+      }
+    });
+  }
+
   template <class PieceAt>
   CKT_DEVICE static Operand join(PieceAt piece_at) {
     constexpr int kWords = S::kPieceBytes / 4;

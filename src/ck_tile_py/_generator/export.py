@@ -89,7 +89,7 @@ def _entry(config: KernelConfig, priority: int) -> dict[str, Any]:
             "epilogue": fields.get("epilogue", "none"),
             "block_size": recipe.launch_facts()["threads"],
             "num_wave_groups": 1,
-            "double_buffer": config.pipeline in ("compv4", "comp_async", "tma"),
+            "double_buffer": config.pipeline in ("compv4", "comp_async", "pingpong", "tma"),
             "persistent": False,
             "preshuffle": config.pipeline == "preshuffle",
             "transpose_c": False,

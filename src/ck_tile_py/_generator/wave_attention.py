@@ -1,6 +1,7 @@
 """The rules of include/ckt/wave/attention's forward pass."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ _MAX_TILE_M = 512
 _MAX_TILE_N = 256
 # Rows in LDS are whole panels.
 _PANEL_BYTES = 64
+_WIDEST_PANEL_BYTES = 256
 # Addresses, the softmax's state, operands on their way from LDS, and the score terms' temporaries.
 _OTHER_REGISTERS = {64: 64, 32: 96}
 _GATHERING_REGISTERS = 16
@@ -200,12 +202,27 @@ class WaveAttention(GpuAttention):
         return self._has_cache or self.dtype == "fp8"
 
     @property
-    def _lds_bytes(self) -> int:
+    def _stage_bytes(self) -> int:
         row = self.head_dim * self._key_bytes + self.head_dim_v * self._product_bytes
+        return self.tile_n * row
+
+    @property
+    def _loads_to_lds(self) -> bool:
+        """Into two stages. Each wave's columns of V are then whole panels."""
+        return (
+            self.target.family == "cdna4"
+            and ELEMENT_BYTES[self.dtype] == 2
+            and not self._gathers
+            and self.head_dim_v // self.wave_n * self._product_bytes % _PANEL_BYTES == 0
+            and 2 * self._stage_bytes <= self.target.lds_bytes
+        )
+
+    @property
+    def _lds_bytes(self) -> int:
         lines = -(-self.tile_n // self.target.wave_size) * self.target.wave_size
         # For K and V, of two blocks: each row's offset, and its descale.
         table = 4 * lines * (12 if self.dtype == "fp8" else 8)
-        return self.tile_n * row + table * self._gathers
+        return self._stage_bytes * (1 + self._loads_to_lds) + table * self._gathers
 
     @property
     def _held(self) -> int:
@@ -216,6 +233,8 @@ class WaveAttention(GpuAttention):
         """An estimate: the compiler is held to the occupancy that follows from it."""
         columns = max(self.head_dim, self.head_dim_v) if saving else self.head_dim + self.head_dim_v
         staged = self.tile_n * columns * ELEMENT_BYTES[self.dtype] // 4 // self._threads
+        if self._loads_to_lds:
+            staged //= 2  # A row and an offset for each vector.
         others = _OTHER_REGISTERS[self.target.wave_size] - _SAVED_REGISTERS * saving
         return self._held + staged + others + _GATHERING_REGISTERS * self._gathers
 
@@ -250,10 +269,14 @@ class WaveAttention(GpuAttention):
     @property
     def source(self) -> str:
         fields = ("head_dim", "head_dim_v", "score_terms", "tile_m", "tile_n", "wave_m", "wave_n")
+        widest = _WIDEST_PANEL_BYTES // self._product_bytes
         constants: dict[str, Value] = {
             **{name: getattr(self, name) for name in (*fields, "warp_tile_m")},
             "has_cache": self._has_cache,
             "multiplies_fp8": _multiplies_fp8(self.target, self.dtype),
+            "loads_to_lds": self._loads_to_lds,
+            "panel": math.gcd(self.head_dim, widest),
+            "panel_v": math.gcd(self.head_dim_v // self.wave_n, widest),
             "saves_registers": self._saves_registers,
             "threads": self._threads,
             "lds_bytes": self._lds_bytes,

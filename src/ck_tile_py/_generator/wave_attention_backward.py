@@ -180,8 +180,15 @@ class WaveAttentionBackward(GpuAttention):
         return max(min(by_lds, by_registers, 4), 1)
 
     @property
+    def _loads_to_lds(self) -> bool:
+        fits = self._lds_bytes_with(2) <= self.target.lds_bytes
+        return self.target.family == "cdna4" and self._element_bytes == 2 and fits
+
+    @property
     def _stages(self) -> int:
-        """A second stage saves a barrier in each step, but is not worth a block."""
+        """Loads straight to LDS need two. Else a second saves a barrier, but is worth no block."""
+        if self._loads_to_lds:
+            return 2
         fits = self._lds_bytes_with(2) <= self.target.lds_bytes
         return 2 if fits and self._blocks_with(2) == self._blocks_with(1) else 1
 
@@ -245,6 +252,7 @@ class WaveAttentionBackward(GpuAttention):
             "panel": self._panel(columns),
             "panel_v": self._panel(value_columns),
             "stages": self._stages,
+            "loads_to_lds": self._loads_to_lds,
             "patches_ahead": int(self._has_spare_registers),
             "threads": self._threads,
             "lds_bytes": self._lds_bytes,

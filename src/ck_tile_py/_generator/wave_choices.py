@@ -14,11 +14,16 @@ def pipelines(target: Target) -> list[str]:
     if target.family == "cdna4" or target.backend == "cuda":
         names.append("comp_async")
     # The last is another recipe's, named here for the error message.
-    return names + ["preshuffle"] + ["tma"] * (target.family == "sm90")
+    return (
+        names + ["preshuffle"] + ["pingpong"] * target.is_cdna + ["tma"] * (target.family == "sm90")
+    )
 
 
-def layouts(pipeline: str | None) -> list[str]:
-    return ["rcr"] if pipeline in ("comp_async", "preshuffle") else [*LAYOUTS, "any"]
+def layouts(pipeline: str | None, target: Target, dtype: str) -> list[str]:
+    if pipeline == "comp_async":
+        # Loads straight to LDS cannot transpose, and only CDNA4's 16-bit reads from there can.
+        return [*LAYOUTS] if target.family == "cdna4" and ELEMENT_BYTES[dtype] == 2 else ["rcr"]
+    return ["rcr"] if pipeline == "preshuffle" else [*LAYOUTS, "any"]
 
 
 def schedulers(pipeline: str | None) -> list[str]:

@@ -19,11 +19,11 @@ _DIRECTIONS = {
 _WINDOW_REGISTERS = 4
 
 
-def _pipelines(target: Target, layout: str) -> list[str]:
+def _pipelines(target: Target, dtype: str, layout: str) -> list[str]:
     return [
         name
         for name in allowed.pipelines(target)
-        if name not in ("preshuffle", "tma") and layout in allowed.layouts(name)
+        if name not in ("preshuffle", "tma") and layout in allowed.layouts(name, target, dtype)
     ]
 
 
@@ -43,12 +43,12 @@ class WaveConv(WaveGemm):
     @classmethod
     def choices(cls, given: Mapping[str, Any]) -> Choices:
         layout = CONV_LAYOUTS[given["op"]]
-        pipelines = _pipelines(gpu_targets()[given["arch"]], layout)
+        pipelines = _pipelines(gpu_targets()[given["arch"]], given["dtype"], layout)
         return super().choices(given) | {"layout": [layout], "pipeline": pipelines}
 
     def _choice_rules(self) -> Iterator[Problem]:
         layout, where = CONV_LAYOUTS[self.op], f"for {self.op}"
-        pipelines = _pipelines(self.target, layout)
+        pipelines = _pipelines(self.target, self.dtype, layout)
         broken = [
             *one_of("layout", self.layout, [layout], where),
             *one_of("pipeline", self.pipeline, pipelines, f"{where} on {self.arch}"),

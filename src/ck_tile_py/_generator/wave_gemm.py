@@ -16,6 +16,10 @@ _MAX_THREADS = 1024
 _MEM_BYTES_IN_FLIGHT = 32 * 1024
 # Addresses, loop state and the epilogue's temporaries.
 _OTHER_REGISTERS = 64
+# Two for each SIMD, which take turns.
+_PINGPONG_WAVES = 2 * _SIMDS
+# Of a tile that is transposed as it is read from LDS.
+_PANEL_ROWS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,7 @@ class WaveGemm(TiledGemm):
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         target = gpu_targets()[given["arch"]]
         tile = 64 if given.get("layout") == "any" else 128
+        takes_turns = given.get("pipeline") == "pingpong"
         warp_tiles = allowed.warp_tiles(target, given["dtype"], given.get("block_scales", False))
         warp_tiles = [
             (side, depth)
@@ -48,6 +53,8 @@ class WaveGemm(TiledGemm):
             "epilogue": "cshuffle",
         }
         grids = [(2, 2), (4, 1), (1, 4), (2, 4), (4, 2), (2, 1), (1, 2), (1, 1)]
+        if takes_turns:
+            grids = [(2, 4), (4, 2), (1, 8), (8, 1)]
         if given.get("pipeline") == "preshuffle":
             grids.insert(0, (1, 4))  # Waves above one another would each load the same B.
         grids = list({(given.get("wave_m", m), given.get("wave_n", n)): 0 for m, n in grids})
@@ -67,7 +74,11 @@ class WaveGemm(TiledGemm):
                 best = best or option
         side, depth = warp_tiles[0]
         plain = {"warp_tile_m": side, "warp_tile_n": side, "warp_tile_k": depth}
-        return dict(vars(best)) if best else {**fixed, **plain, "wave_m": 2, "wave_n": 2}
+        return (
+            dict(vars(best))
+            if best
+            else fixed | plain | {"wave_m": 2, "wave_n": 4 if takes_turns else 2}
+        )
 
     @classmethod
     def choices(cls, given: Mapping[str, Any]) -> Choices:
@@ -89,7 +100,7 @@ class WaveGemm(TiledGemm):
 
         return {
             "pipeline": allowed.pipelines(target),
-            "layout": allowed.layouts(given.get("pipeline")),
+            "layout": allowed.layouts(given.get("pipeline"), target, dtype),
             "scheduler": allowed.schedulers(given.get("pipeline")),
             "epilogue": allowed.EPILOGUES,
             "wave_k": [1],
@@ -117,7 +128,8 @@ class WaveGemm(TiledGemm):
             return
         yield from one_of("pipeline", pipeline, allowed.pipelines(target), f"on {self.arch}")
         where = f"with pipeline {pipeline}"
-        yield from one_of("layout", self.layout, allowed.layouts(pipeline), where, "pipeline")
+        layouts = allowed.layouts(pipeline, target, self.dtype)
+        yield from one_of("layout", self.layout, layouts, where, "pipeline")
         yield from one_of(
             "scheduler", self.scheduler, allowed.schedulers(pipeline), where, "pipeline"
         )
@@ -153,6 +165,32 @@ class WaveGemm(TiledGemm):
                 f"but must divide {SCALE_BLOCK} with block scales",
             )
 
+    def _pingpong_rules(self) -> Iterator[Problem]:
+        if self._waves != _PINGPONG_WAVES:
+            yield Problem(
+                "pingpong without eight waves",
+                ("wave_m", "wave_n", "pipeline"),
+                f"wave_m x wave_n is {self._waves}, "
+                f"but must be {_PINGPONG_WAVES} with pipeline pingpong",
+            )
+        if self._loads_to_lds and self.tile_m < 2 * self.wave_m * self.warp_tile_m:
+            yield Problem(
+                "too few rows to take turns",
+                ("tile_m", "wave_m", "warp_tile_m", "pipeline"),
+                f"tile_m is {self.tile_m}, but must be at least 2 x wave_m x warp_tile_m = "
+                f"2 x {self.wave_m} x {self.warp_tile_m} with pipeline pingpong on {self.arch}",
+            )
+
+    def _panel_rules(self) -> Iterator[Problem]:
+        for name, contiguous in zip(("tile_m", "tile_n"), self._contiguous, strict=True):
+            if contiguous == "rows" and (rows := getattr(self, name)) % _PANEL_ROWS:
+                yield Problem(
+                    "tile not whole panels",
+                    (name, "layout", "pipeline"),
+                    f"{name} is {rows}, but must be a multiple of {_PANEL_ROWS} with layout "
+                    f"{self.layout} and pipeline {self.pipeline} on {self.arch}",
+                )
+
     def _shape_rules(self) -> Iterator[Problem]:
         if self.block_scales:
             yield from self._scale_rules()
@@ -163,6 +201,10 @@ class WaveGemm(TiledGemm):
                 f"warp tile {self._warp_tile} gives a lane {self._lane_bytes} bytes, "
                 f"but pipeline preshuffle loads {VECTOR_BYTES} at once",
             )
+        if self.pipeline == "pingpong":
+            yield from self._pingpong_rules()
+        if self._loads_to_lds:
+            yield from self._panel_rules()
         if self._threads > _MAX_THREADS:
             yield Problem(
                 "too many threads",
@@ -186,10 +228,10 @@ class WaveGemm(TiledGemm):
         ):
             if axis == "n" and self.pipeline == "preshuffle":
                 continue
-            whole_block = self.pipeline == "comp_async"
+            whole_block = self._loads_to_lds
             lanes = self._threads if whole_block else self.target.wave_size
             # Transposing narrow elements takes several vectors a lane, to fill whole words.
-            vectors = 4 // self._element_bytes if contiguous == "rows" else 1
+            vectors = 4 // self._element_bytes if contiguous == "rows" and not whole_block else 1
             unit = lanes * vectors * VECTOR_BYTES // self._element_bytes
             if rows * self.tile_k % unit:
                 yield Problem(
@@ -246,6 +288,13 @@ class WaveGemm(TiledGemm):
         )
 
     @property
+    def _loads_to_lds(self) -> bool:
+        if self.pipeline != "pingpong":
+            return self.pipeline == "comp_async"
+        can_be_read = self.layout in allowed.layouts("comp_async", self.target, self.dtype)
+        return self.target.family == "cdna4" and can_be_read and not self.block_scales
+
+    @property
     def _sums(self) -> int:
         return self.tile_m * self.tile_n // self._threads
 
@@ -270,12 +319,18 @@ class WaveGemm(TiledGemm):
             return 3 if self._step_bytes < _MEM_BYTES_IN_FLIGHT and self._sums <= 32 else 1
         if self.pipeline == "mem":
             return min(max(-(-_MEM_BYTES_IN_FLIGHT // self._stage_bytes), 2), 8)
-        return 0 if self.pipeline == "comp_async" else 1
+        return 0 if self._loads_to_lds else 1
+
+    @property
+    def _has_third_stage(self) -> bool:
+        """Of A alone, so that two steps are in flight."""
+        return self.pipeline == "pingpong" and self._loads_to_lds
 
     @property
     def _lds_bytes(self) -> int:
         patches = self._waves * self.warp_tile_m**2 * 4 if self.epilogue == "cshuffle" else 0
-        return max(self._stages * self._stage_bytes, patches)
+        third = self.tile_m * self.tile_k * self._element_bytes * self._has_third_stage
+        return max(self._stages * self._stage_bytes + third, patches)
 
     @property
     def _registers(self) -> int:
@@ -285,9 +340,10 @@ class WaveGemm(TiledGemm):
         if self.layout == "any":
             staged *= 4
         height, width = self.tile_m // self.wave_m, self.tile_n // self.wave_n
-        depth = self.tile_k if self.pipeline == "compv3" else min(2 * self.warp_tile_k, self.tile_k)
+        reads_whole_steps = self.pipeline in ("compv3", "pingpong")
+        depth = self.tile_k if reads_whole_steps else min(2 * self.warp_tile_k, self.tile_k)
         depth_of_b = (self._prefetch + 1) * self.tile_k if self.pipeline == "preshuffle" else depth
-        elements = height * depth + width * depth_of_b
+        elements = height * depth // (1 + self._has_third_stage) + width * depth_of_b
         fragments = elements * self._element_bytes // 4 // target.wave_size
         if self.dtype == "fp32" and not target.is_cdna:
             fragments *= 3
@@ -333,7 +389,7 @@ class WaveGemm(TiledGemm):
             "threads": self._threads,
             "lds_bytes": self._lds_bytes,
             "blocks_per_cu": self._blocks_per_cu,
-            "steps_in_flight": max(self._prefetch, 1),
+            "steps_in_flight": max(self._prefetch, 1) + self._has_third_stage,
         }
 
     @property

@@ -41,6 +41,7 @@ class BackwardItem {
   static constexpr uint32_t kPartBytes = 2 * kRows * kStep * sizeof(float);
   static_assert(kPartsAt + (kParts > 1) * Config::wave_m * kParts * kPartBytes <=
                 Config::lds_bytes);
+  static_assert(Config::stages == 2 || !Config::loads_to_lds);
 
  public:
   CKT_DEVICE static void run(const Plan& plan, uint32_t index, arch::Lds lds) {
@@ -102,7 +103,7 @@ class BackwardItem {
     }
     Stream stream;
     stream.seek(plan, sequence_, kOwnsKeys ? step.head : plan.group.quotient(line_), step.first);
-    stream.fetch(lane, plan.rows, streamed.end - step.first);
+    stream.fetch(lane, plan.rows, streamed.end - step.first, lds_, Stream::kStageBytes);
     const bool has_terms = Config::score_terms && params.has_score_terms();
     const map::Span owned{first_, first_ + kRows};
     const map::Span unmasked =
@@ -124,7 +125,7 @@ class BackwardItem {
         stream.seek(arch::afresh(plan), sequence_, next.head, next.first);
       }
       has_next = next.first < streamed.end;
-      stream.fetch(phase(), plan.rows, streamed.end - next.first);
+      stream.fetch(phase(), plan.rows, streamed.end - next.first, lds_, stage);
       arch::schedule_fence();
 
       const auto tile = Stream::tile(lds_, stage).from_column(part_ * kColumns);
@@ -158,6 +159,8 @@ class BackwardItem {
       }
       step = next;
     }
+    if constexpr (Config::loads_to_lds)
+      wait_for_tiles();  // None may land after the block has ended.
   }
 
   template <bool kWithExcess>
@@ -188,7 +191,7 @@ class BackwardItem {
       for (int i = 0; i < 4; ++i) words[i] = bit_cast<uint32_t>(float{fragment[first + i]});
       arch::lds_store<16>(lds_, offset, words);
     });
-    arch::block_barrier();
+    arch::barrier_past_async_loads();
     CKT_KEEP_ROLLED
     for (int other = 1; other < kParts; ++other) {
       for_each_vector(lane.wave ^ other, [&](auto& fragment, int first, uint32_t offset) {
@@ -227,8 +230,9 @@ class BackwardItem {
   int first_;                                   // The wave's first position.
   int part_;                                    // Which of the head's columns the wave has.
   typename Scores::Statistics own_statistics_;  // If it owns queries.
-  ColumnSums<Layout, kRows, kColumns, Config::panel> gradient_;               // dk or dq.
-  ColumnSums<Layout, kRows, kValueColumns, Config::panel_v> value_gradient_;  // dv.
+  ColumnSums<Layout, kRows, kColumns, Config::panel, Config::loads_to_lds> gradient_;  // dk or dq.
+  ColumnSums<Layout, kRows, kValueColumns, Config::panel_v, Config::loads_to_lds>
+      value_gradient_;  // dv.
 };
 
 template <class Config>

@@ -7,7 +7,8 @@
 
 namespace ckt::wave {
 
-// `fetch` starts a step's loads into registers, and `commit` stores them in a stage of LDS.
+// `fetch` starts a step's loads into registers, and `commit` stores them in a stage of LDS. If
+// loads go straight to LDS, `fetch` fills the stage that is not busy, and `commit` waits for them.
 template <class Config, bool kStreamsQueries>
 class BackwardStream {
   using T = typename Config::Element;
@@ -58,10 +59,16 @@ class BackwardStream {
   }
 
   // Positions from `rows` on are zeros. The step's first position exists, even if none is wanted.
-  CKT_DEVICE void fetch(const Lane& lane, const map::RowStatistics& statistics, int rows) {
+  CKT_DEVICE void fetch(const Lane& lane, const map::RowStatistics& statistics, int rows,
+                        arch::Lds lds, uint32_t busy_stage) {
     window_.rows.end = value_window_.rows.end = rows;
-    loader_.fetch(lane, window_);
-    value_loader_.fetch(lane, value_window_);
+    if constexpr (Config::loads_to_lds) {
+      Loader::fetch_to_lds(lane, window_, tile(lds, kStageBytes - busy_stage));
+      ValueLoader::fetch_to_lds(lane, value_window_, value_tile(lds, kStageBytes - busy_stage));
+    } else {
+      loader_.fetch(lane, window_);
+      value_loader_.fetch(lane, value_window_);
+    }
     if constexpr (kStreamsQueries) {
       // A lane's columns lie side by side, so that it reads them in whole vectors.
       const uint32_t slot = own_slot(lane);
@@ -77,8 +84,12 @@ class BackwardStream {
   }
 
   CKT_DEVICE void commit(const Lane& lane, arch::Lds lds, uint32_t stage) const {
-    loader_.commit(lane, tile(lds, stage));
-    value_loader_.commit(lane, value_tile(lds, stage));
+    if constexpr (Config::loads_to_lds) {
+      wait_for_tiles();
+    } else {
+      loader_.commit(lane, tile(lds, stage));
+      value_loader_.commit(lane, value_tile(lds, stage));
+    }
     if (kStreamsQueries && Queries::takes_part(lane, 0)) {
       CKT_UNROLL
       for (int i = 0; i < kStatistics; ++i) {

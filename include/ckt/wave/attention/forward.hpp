@@ -5,6 +5,7 @@
 #include "ckt/math/scores.hpp"
 #include "ckt/wave/attention/key_sources.hpp"
 #include "ckt/wave/attention/online_softmax.hpp"
+#include "ckt/wave/attention/panel_products.hpp"
 #include "ckt/wave/attention/product.hpp"
 #include "ckt/wave/attention/store.hpp"
 
@@ -19,7 +20,7 @@ class AttentionForward {
       Conditional<Config::has_cache || S::kIsFp8, GatheredKeys<S, Config::has_cache>, DenseKeys<S>>;
   static constexpr int kOwnRows = Scores::kOwnRows;
   static_assert(S::kThreads == Config::threads);
-  static_assert(S::kTableAt + Source::kLdsBytes == Config::lds_bytes);
+  static_assert(S::kTableAt * (1 + Config::loads_to_lds) + Source::kLdsBytes == Config::lds_bytes);
 
  public:
   using Params = map::AttentionPlan;
@@ -41,7 +42,9 @@ class AttentionForward {
 
   // K's tile is refilled while V's is in use, and the other way round, so two barriers do. A block
   // is fetched a whole turn ahead; or, to save registers, half a turn.
-  CKT_DEVICE void attend(arch::Lds lds) {
+  CKT_DEVICE void attend(arch::Lds lds)
+    requires(!Config::loads_to_lds)
+  {
     const Lane kept = S::lane();
     const auto lane = [&] { return Config::saves_registers ? S::lane() : kept; };
     const typename S::KeyLoader::Tile key_tile{lds, 0};
@@ -91,6 +94,50 @@ class AttentionForward {
     }
   }
 
+  // A block goes straight to one stage while the other is in use, so one barrier does.
+  CKT_DEVICE void attend(arch::Lds lds)
+    requires(Config::loads_to_lds)
+  {
+    using KeyTile = PanelTile<Layout, S::kKeys, Config::panel>;
+    using ValueTile = PanelTile<Layout, S::kKeys, Config::panel_v>;
+    const Lane kept = S::lane();
+    const auto lane = [&] { return Config::saves_registers ? S::lane() : kept; };
+    const Source source{plan_, item_, lds};
+    auto keys = source.template window<Side::keys>(item_.blocks.begin);
+    auto values = source.template window<Side::values>(item_.blocks.begin);
+    const auto fetch = [&](uint32_t stage) {
+      const Lane own = lane();
+      PanelLoader<KeyTile, Config::head_dim, S::kThreads>::fetch_to_lds(own, keys, {lds, stage});
+      PanelLoader<ValueTile, Config::head_dim_v, S::kThreads>::fetch_to_lds(
+          own, values, {lds, stage + S::kValuesAt});
+      keys.advance(S::kKeys);
+      values.advance(S::kKeys);
+    };
+
+    const typename S::Queries queries = load_queries();
+    const map::Span own_queries = item_.queries(S::first_row(kept), S::kWaveRows);
+    const map::Span seen = item_.sequence.band.keys_of(own_queries).blocks(S::kKeys);
+    const map::Span unmasked = item_.sequence.band.keys_of_all(own_queries);
+
+    uint32_t stage = 0;
+    fetch(stage);
+    CKT_KEEP_ROLLED
+    for (int block = item_.blocks.begin; block < item_.blocks.end; ++block) {
+      wait_for_tiles();
+      arch::barrier_past_async_loads();
+      fetch(S::kTableAt - stage);
+      if (seen.has(block)) {
+        Scores scores;
+        multiply_add(lane(), scores, queries, KeyTile{lds, stage});
+        const auto probabilities = weigh(scores, source, block, unmasked);
+        const ValueTile tile{lds, stage + S::kValuesAt};
+        multiply_add_down(lane(), output_, probabilities, tile.from_column(S::first_column(kept)));
+      }
+      stage = S::kTableAt - stage;
+    }
+    wait_for_tiles();  // None may land after the block has ended.
+  }
+
   CKT_DEVICE typename S::Queries load_queries() {
     const AttentionParams& problem = plan_.problem;
     const Lane lane = S::lane();
@@ -107,7 +154,7 @@ class AttentionForward {
       }
     }
     return S::Queries::load(lane, problem.head_size, [&](int row) {
-      return item_.row_of<const typename S::Stored>(problem.q, S::first_row(lane) + row);
+      return item_.template row_of<const typename S::Stored>(problem.q, S::first_row(lane) + row);
     });
   }
 
@@ -213,7 +260,7 @@ class AttentionForward {
                              : math::SoftmaxState::kNothing);
       factors[own] *= result.factor;
       if (writes && problem.lse.data)
-        arch::global_store(item_.row_of<float>(problem.lse, row), result.lse);
+        arch::global_store(item_.template row_of<float>(problem.lse, row), result.lse);
     }
     output_.update(lane, [&](float sum, int own, int) { return sum * factors[own]; });
 
@@ -230,11 +277,11 @@ class AttentionForward {
     }
     using Result = typename S::Result;
     const TensorRef& out = problem.out;
-    store_rows<Result>(lane, output_, problem.v_head_size - first_column, out.column_stride,
-                       [&](int row) {
-                         Result* first = item_.row_of<Result>(out, S::first_row(lane) + row);
-                         return first ? first + first_column * out.column_stride : nullptr;
-                       });
+    store_rows<Result>(
+        lane, output_, problem.v_head_size - first_column, out.column_stride, [&](int row) {
+          Result* first = item_.template row_of<Result>(out, S::first_row(lane) + row);
+          return first ? first + first_column * out.column_stride : nullptr;
+        });
   }
 
   CKT_DEVICE static int row_of(const Lane& lane, int own) {
@@ -242,7 +289,8 @@ class AttentionForward {
   }
 
   const Params& plan_;
-  const ForwardItem& item_;
+  // With loads straight to LDS, the compiler would leave one that is referred to in scratch.
+  Conditional<Config::loads_to_lds, const ForwardItem, const ForwardItem&> item_;
   const bool has_terms_;
   OnlineSoftmax<Layout, S::kWaveRows> softmax_;
   typename S::Output output_;

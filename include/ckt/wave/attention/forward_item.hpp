@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ckt/map/attention_plan.hpp"
-#include "ckt/wave/attention/tile_loader.hpp"
+#include "ckt/wave/attention/panel_tile.hpp"
 
 namespace ckt::wave {
 
@@ -33,7 +33,8 @@ struct ForwardShape {
   using ValueLoader =
       TileLoader<Stored, Layout, kKeys, Config::head_dim_v, kThreads, Orientation::transposed>;
 
-  // LDS has K's tile, V's, and then the table of a GatheredKeys.
+  // LDS has K's tile, V's, and then the table of a GatheredKeys; or two stages of those tiles, if
+  // loads go straight to them.
   static constexpr uint32_t kValuesAt = KeyLoader::Tile::kBytes;
   static constexpr uint32_t kTableAt = kValuesAt + ValueLoader::Tile::kBytes;
 

@@ -1,4 +1,5 @@
-// Where the forward pass gets blocks of K and V. Both sources have the same members.
+// Where the forward pass gets blocks of K and V. Both sources have the members that
+// loads through registers need.
 #pragma once
 
 #include "ckt/wave/attention/forward_item.hpp"
@@ -28,12 +29,16 @@ struct DenseKeys {
 
   template <Side kSide, class Loader>
   CKT_DEVICE void fetch(const Lane& lane, Loader& loader, int block) const {
+    loader.fetch(lane, window<kSide>(block));
+  }
+
+  template <Side kSide>
+  CKT_DEVICE RowWindow<typename Shape::Stored> window(int block) const {
     const int first = block * Shape::kKeys;
     const map::Rows& rows = item.sequence.k;
-    loader.fetch(lane,
-                 RowWindow<typename Shape::Stored>::of(
-                     tensor_of(plan.problem, kSide), rows.entry, item.kv_head, rows.first + first,
-                     item.keys_from(first), columns_of(plan.problem, kSide)));
+    return RowWindow<typename Shape::Stored>::of(
+        tensor_of(plan.problem, kSide), rows.entry, item.kv_head, rows.first + first,
+        item.keys_from(first), columns_of(plan.problem, kSide));
   }
 
   template <Side kSide, class Loader>

@@ -1,6 +1,7 @@
 // The two products with a PanelTile: along its rows, and down its columns.
 #pragma once
 
+#include "ckt/arch/transposed.hpp"
 #include "ckt/math/runs.hpp"
 #include "ckt/wave/attention/panel_tile.hpp"
 #include "ckt/wave/attention/product.hpp"
@@ -94,21 +95,60 @@ CKT_DEVICE void multiply_add(const Lane& lane, Sums<Layout, kRows, kTileRows>& s
   detail::read_ahead<kDepth / Layout::kSlice * Steps::kPerSlice, kAhead>(read, multiply);
 }
 
+// sums += operand x tile, for an operand that was made of sums, through CDNA4's transposing reads.
+template <class Layout, int kRows, int kColumns, int kDepth, int kPanelColumns>
+CKT_DEVICE void multiply_add_down(const Lane& lane, Sums<Layout, kRows, kColumns>& sums,
+                                  const Operand<Layout, kRows, kDepth>& operand,
+                                  const PanelTile<Layout, kDepth, kPanelColumns>& tile) {
+  static_assert(sizeof(typename Layout::Element) == 2 && Layout::kRun == 4);
+  constexpr int kAcross = kColumns / Layout::kSide;
+  const int column = Layout::Unit::b_row(lane.index, 0);
+  uint32_t first =
+      tile.base + tile.offset(Layout::column(Layout::member(lane.index), 0) + column % 16 / 4,
+                              (column / 16 * 16 + column % 4 * 4) * 2);
+  arch::compute_now(first);  // Or no part of a read's address becomes an immediate.
+  const auto read = [&](int index) {
+    return arch::load_transposed<kVectorBytes>(tile.lds, [&](int half) {
+      const int row = Layout::column_at_depth(index / kAcross * Layout::kSlice + 4 * half);
+      return tile.moved(first, row, index % kAcross * Layout::kSide * 2);
+    });
+  };
+  const auto multiply = [&](int index, const arch::Words<16>& columns) {
+    CKT_UNROLL
+    for (int m = 0; m < kRows / Layout::kSide; ++m) {
+      Layout::Unit::multiply(&operand.vectors[index / kAcross][m], &columns,
+                             sums.fragments[m][index % kAcross]);
+    }
+  };
+  // As far as keeps the matrix unit busy for equally long.
+  constexpr int kAhead = kRows == 16 ? 6 : 3;
+  detail::read_ahead<kDepth / Layout::kSlice * kAcross, kAhead>(read, multiply);
+}
+
 // Sums of operand x tile, for operands that were made of sums. A lane reads neighbouring columns
 // at once and gives one to each of a panel's fragments, whose columns therefore take turns.
-template <class Layout, int kRows, int kColumns, int kPanelColumns>
+// With kReadsTranspose, each fragment is read by itself.
+template <class Layout, int kRows, int kColumns, int kPanelColumns, bool kReadsTranspose>
 class ColumnSums {
   using T = typename Layout::Element;
   using Unit = typename Layout::Unit;
   using Steps = detail::UnitSteps<Layout>;
   using Result = Sums<Layout, kRows, kColumns>;
   static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kTurns = kPanelColumns / Layout::kSide;
+  static constexpr int kTurns = kReadsTranspose ? 1 : kPanelColumns / Layout::kSide;
   static constexpr int kReadBytes = kTurns * sizeof(T);
 
  public:
+  template <int kAhead, int kDepth>
+    requires kReadsTranspose
+  CKT_DEVICE void add(const Lane& lane, const Operand<Layout, kRows, kDepth>& operand,
+                      const PanelTile<Layout, kDepth, kPanelColumns>& tile) {
+    multiply_add_down(lane, sums_, operand, tile);
+  }
+
   // A lane reads a patch, which is one step deep and one panel wide, kAhead patches in advance.
   template <int kAhead, int kDepth>
+    requires(!kReadsTranspose)
   CKT_DEVICE void add(const Lane& lane, const Operand<Layout, kRows, kDepth>& operand,
                       const PanelTile<Layout, kDepth, kPanelColumns>& tile) {
     constexpr int kDepths = Unit::kBytes / sizeof(T);
@@ -169,7 +209,7 @@ class ColumnSums {
         const int fragment = panel * kTurns + (within + i) % kTurns;
         run[i] = is_zero ? 0.0f : factor * sums_.at(own, fragment * kEach + (within + i) / kTurns);
       }
-      const int column = first + panel * kPanelColumns +
+      const int column = first + panel * (kTurns * Layout::kSide) +
                          Layout::column(0, within / kTurns) * kTurns + within % kTurns;
       if (is_dense && column + kRun <= columns) {
         math::store_run(row + column, 1, kRun, true, run);

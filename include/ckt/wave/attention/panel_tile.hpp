@@ -1,5 +1,6 @@
 // A tile in LDS that products read both ways. The backward pass multiplies by each tile that it
-// streams and by its transpose, and 64 KiB leave no room for a second copy.
+// streams and by its transpose, and 64 KiB leave no room for a second copy. On CDNA4 the forward
+// pass has such tiles too, as loads straight to LDS cannot transpose.
 #pragma once
 
 #include "ckt/wave/attention/tile_loader.hpp"
@@ -13,7 +14,7 @@ struct PanelTile {
   static constexpr uint32_t kPanelWidth = kPanelColumns * sizeof(T);
   static constexpr uint32_t kPanelBytes = kRows * kPanelWidth;
   static_assert(kPanelWidth == 64 || kPanelWidth == 128 || kPanelWidth == 256);
-  static_assert(Layout::kSide == 16 && kRows % Layout::kSide == 0);
+  static_assert(kRows % Layout::kSide == 0);
 
   arch::Lds lds;
   uint32_t base;  // A multiple of 256.
@@ -26,11 +27,21 @@ struct PanelTile {
     uint32_t flips = 0;
     CKT_UNROLL
     for (int bit = 0; bit < 4; ++bit) flips ^= (row >> bit & 1) * (kMasks >> 4 * bit & 0xf);
+    if constexpr (Layout::kSide == 32 && kPanelWidth < 256) flips ^= row >> 4 & 1;
     return byte / kPanelWidth * kPanelBytes +
            ((row * kPanelWidth + byte % kPanelWidth) ^ flips * kVectorBytes);
   }
 
-  // As LdsTile::moved.
+  // Where the byte at `place` of a panel would lie without the flips. Those that change the row
+  // come from its higher bits, so a second try is right.
+  CKT_INLINE static constexpr uint32_t unflipped(uint32_t place) {
+    const auto flips_at = [](uint32_t at) {
+      return offset(at / kPanelWidth, at % kPanelWidth) ^ at;
+    };
+    return place ^ flips_at(place ^ flips_at(place));
+  }
+
+  // As RowPanels::moved.
   CKT_INLINE static constexpr uint32_t moved(uint32_t from, uint32_t row, uint32_t byte) {
     const uint32_t step = offset(row, byte);
     return (from ^ step % 256) + step / 256 * 256;
@@ -41,6 +52,12 @@ struct PanelTile {
     return {lds, base + first / kPanelColumns * kPanelBytes};
   }
 };
+
+// For PanelLoader::fetch_to_lds. It is a template, as only some targets can compile it.
+template <int kPending = 0>
+CKT_DEVICE void wait_for_tiles() {
+  arch::wait_for_async_loads<kPending>();
+}
 
 // As TileLoader, for kColumns columns of a PanelTile.
 template <class Tile, int kColumns, int kThreads>
@@ -69,6 +86,21 @@ class PanelLoader {
       const uint32_t item = Vectors::item(lane, pass);
       arch::lds_store<16>(tile.lds, tile.base + Tile::offset(row_of(item), byte_of(item)),
                           staged_[pass]);
+    }
+  }
+
+  // In place of both steps. Lanes fill LDS in its own order, so the flips go on the global address.
+  CKT_DEVICE static void fetch_to_lds(const Lane& lane, const RowWindow<T>& window,
+                                      const Tile& tile) {
+    CKT_UNROLL
+    for (int pass = 0; pass < Vectors::kPasses; ++pass) {
+      if (!Vectors::takes_part(lane, pass)) break;
+      const uint32_t item = Vectors::item(lane, pass);
+      const uint32_t at = Tile::unflipped(item % kPanelVectors * kVectorBytes);
+      const uint32_t byte = item / kPanelVectors * Tile::kPanelWidth + at % Tile::kPanelWidth;
+      const uint32_t first_item = pass * kThreads + lane.wave * arch::kWaveSize;
+      window.load_to_lds(at / Tile::kPanelWidth, byte / sizeof(T), tile.lds,
+                         tile.base + first_item * kVectorBytes);
     }
   }
 

@@ -24,11 +24,26 @@ struct RowWindow {
             static_cast<uint32_t>(tensor.row_stride * sizeof(Stored)), rows, columns};
   }
 
+  // The same rows and columns, counted from `count` rows further on.
+  CKT_DEVICE void advance(int count) {
+    origin += row_bytes / sizeof(Stored) * count;
+    rows = {rows.begin - count, rows.end - count};
+  }
+
   CKT_DEVICE arch::Words<16> vector_at(int row, int column) const {
-    constexpr uint32_t kOutside = 1u << 31;
+    return arch::buffer_load({origin, kOutside}, offset_of(row, column));
+  }
+
+  // As arch::buffer_load_to_lds.
+  CKT_DEVICE void load_to_lds(int row, int column, auto lds, uint32_t wave_offset) const {
+    arch::buffer_load_to_lds(arch::Buffer{origin, kOutside}, offset_of(row, column), lds,
+                             wave_offset);
+  }
+
+  CKT_DEVICE uint32_t offset_of(int row, int column) const {
     const bool is_inside = (row >= rows.begin) & (row < rows.end) & (column < columns);
     const uint32_t offset = row * row_bytes + column * uint32_t{sizeof(Stored)};
-    return arch::buffer_load({origin, kOutside}, is_inside ? offset : kOutside);
+    return is_inside ? offset : kOutside;
   }
 };
 

@@ -45,8 +45,7 @@ class FarStep {
   template <int kRows, Contiguous kContiguous, class AddressOf>
   CKT_DEVICE void fill(arch::Lds lds, uint32_t base, uint32_t first_row, uint32_t row_end,
                        uint32_t first_depth, AddressOf address_of) const {
-    using Fill = Conditional<kContiguous == Contiguous::rows, PatchFill<S, kRows, 4 / sizeof(T)>,
-                             LinearFill<S, kRows>>;
+    using Fill = FillOf<S, kRows, kContiguous, 4 / sizeof(T)>;
     const Lane lane = Lane::afresh<S::kThreads>();
     CKT_KEEP_ROLLED
     for (int pass = 0; pass < Fill::kPasses; ++pass) {

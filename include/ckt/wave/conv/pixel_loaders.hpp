@@ -16,7 +16,7 @@ class PixelLoaders {
   using S = Shape<Config>;
   using T = typename Config::Element;
   using LoaderA = Loader<S, Config::tile_m, Contiguous::rows>;
-  using Fill = PatchFill<S, Config::tile_n>;
+  using Fill = FillOf<S, Config::tile_n, Contiguous::rows>;
   static constexpr int kLast = kConvAxes - 1;
 
  public:
@@ -83,8 +83,7 @@ class PixelLoaders {
     prepare();
     is_prepared_ = false;
     a_.template fetch<kFirst>(staged.a);
-    const arch::Buffer buffer{reinterpret_cast<const char*>(source_) + moved_,
-                              steps_left_-- > 0 ? kOutside : 0};
+    const arch::Buffer buffer = next_buffer();
     CKT_UNROLL
     for (int i = 0; i < Fill::kLoads; ++i) staged.b[i] = arch::buffer_load(buffer, offsets_[i]);
   }
@@ -93,6 +92,33 @@ class PixelLoaders {
     prepare();  // As in TapLoaders.
     a_.commit(staged.a, lds, stage);
     store_step<Fill>(lane_, staged.b, lds, stage + S::kOffsetOfB);
+  }
+
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_a_to_lds(arch::Lds lds, uint32_t base) {
+    a_.template fetch_to_lds<kFirst>(lds, base);
+  }
+
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_b_to_lds(arch::Lds lds, uint32_t base) {
+    prepare();
+    is_prepared_ = false;
+    const arch::Buffer buffer = next_buffer();
+    CKT_UNROLL
+    for (int i = 0; i < Fill::kLoads; ++i) {
+      Fill::load_to_lds(lane_, i, buffer, offsets_[i], lds, base);
+    }
+  }
+
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_to_lds(arch::Lds lds, uint32_t stage) {
+    fetch_a_to_lds<kFirst>(lds, stage);
+    fetch_b_to_lds<kFirst>(lds, stage + S::kOffsetOfB);
+  }
+
+  template <int kPending>
+  CKT_DEVICE void wait_for_steps() const {
+    arch::wait_for_async_loads<kPending * kLoads>();
   }
 
  private:
@@ -164,6 +190,11 @@ class PixelLoaders {
     moved_ = 0;
     row_end_ = (axes_[kLast].outputs.quotient(pixel_) + 1) * unpadded_row_;
     aim(pixel_, S::kDepth);
+  }
+
+  // Those past the last step are empty.
+  CKT_DEVICE arch::Buffer next_buffer() {
+    return {reinterpret_cast<const char*>(source_) + moved_, steps_left_-- > 0 ? kOutside : 0};
   }
 
   LoaderA a_;

@@ -116,6 +116,22 @@ class TapLoaders {
     }
   }
 
+  // The same in two calls.
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_a_to_lds(arch::Lds lds, uint32_t base) {
+    split_ = next_buffers();
+    CKT_UNROLL
+    for (int i = 0; i < FillA::kLoads; ++i)
+      FillA::load_to_lds(lane_, i, split_.a, of_a_[i], lds, base);
+  }
+
+  template <bool kFirst = false>
+  CKT_DEVICE void fetch_b_to_lds(arch::Lds lds, uint32_t base) {
+    CKT_UNROLL
+    for (int i = 0; i < FillB::kLoads; ++i)
+      FillB::load_to_lds(lane_, i, split_.b, of_b_[i], lds, base);
+  }
+
   template <int kPending>
   CKT_DEVICE void wait_for_steps() const {
     arch::wait_for_async_loads<kPending * kLoads>();
@@ -246,6 +262,7 @@ class TapLoaders {
   uint32_t first_channel_;   // Of the step that the offsets were made for.
   uint32_t moved_ = 0;       // In depth, since that step.
   bool is_prepared_ = true;  // The compiler knows it everywhere.
+  Buffers split_;            // Of the step that is fetched in two calls.
 
   WaveTile<Config>& tile_;
   const Lane lane_;
