@@ -46,9 +46,11 @@ struct StemData {
         if (row >= plan.dx.rows) break;
         Sums sums = {};
         multiply(plan, strip, plan.down.of_phase(phase), sums, lds);
-        park(plan, strip, sums, parking, lds);
+        // Loading ahead leaves no scalar registers to keep these two's sizes in.
+        const Params& later = arch::kWaveSize == 64 ? arch::afresh(plan) : plan;
+        park(later, strip, sums, parking, lds);
         arch::wave_barrier();
-        add_taps(plan, {strip.image, row, own_start * plan.stride - plan.pad}, parking, lds);
+        add_taps(later, {strip.image, row, own_start * plan.stride - plan.pad}, parking, lds);
         arch::wave_barrier();
       }
     }
@@ -125,25 +127,30 @@ struct StemData {
     const auto is_outside = [&](int32_t tap) {
       return uint32_t(row_of(tap)) >= uint32_t(plan.dy.rows);
     };
-    int32_t tap = 0, end = taps.count, step = 0;
+    int32_t tap = 0, end = taps.count;
     CKT_KEEP_ROLLED
     while (tap < end && is_outside(tap)) ++tap;
     CKT_KEEP_ROLLED
     while (tap < end && is_outside(end - 1)) --end;
     if (tap == end) return;
 
+    const Element* line = pixel_of<Element>(plan.dy, {strip.image, row_of(tap), first_column});
+    const int64_t line_step = int64_t{taps.source_step} * plan.dy.row_stride;
+    uint32_t first_step = (taps.first + tap * taps.filter_step) * plan.steps;
+    int32_t rows = end - tap, left = rows * plan.steps, step = 0;
     // Returns the step of the weights. Past the end it repeats a load, and so needs no branch.
     const auto load_next = [&](Operand(&b)[kColumnFragments][Unit::kRowsB]) {
-      const int32_t own = smaller(tap, end - 1);
-      const Place start{strip.image, row_of(own), first_column};
-      load_pixels(plan, pixel_of<Element>(plan.dy, start), pixels, step, b);
+      load_pixels(plan, line, pixels, step, b);
       arch::schedule_fence();
-      const uint32_t weights = (taps.first + own * taps.filter_step) * plan.steps + step;
-      if (++step == plan.steps) step = 0, ++tap;
+      const uint32_t weights = first_step + step;
+      if (++step == plan.steps) {
+        step = 0;
+        line += --rows > 0 ? line_step : 0;
+        first_step += taps.filter_step * plan.steps;
+      }
       return weights;
     };
     Operand even[kColumnFragments][Unit::kRowsB], odd[kColumnFragments][Unit::kRowsB];
-    int32_t left = (end - tap) * plan.steps;
     uint32_t of_even = load_next(even);
     CKT_KEEP_ROLLED
     for (; left >= 2; left -= 2) {
