@@ -46,6 +46,18 @@ def loops_of(code: Sequence[Instruction]) -> list[Loop]:
     return found
 
 
+def in_flow_order(code: Sequence[Instruction], loop: Loop) -> list[int]:
+    """From the loop's entry on. Only a branch that closes a loop leads to an earlier one."""
+    entries = (
+        to
+        for index, each in enumerate(code)
+        for to in each.successors
+        if to in loop.members and index not in loop.members
+    )
+    entry = min(entries, default=min(loop.members))
+    return _postorder([entry], lambda i: code[i].successors, set(loop.members))[::-1]
+
+
 def _postorder(
     starts: Sequence[int], neighbours: Callable[[int], Sequence[int]], unseen: set[int]
 ) -> list[int]:
@@ -63,15 +75,17 @@ def _postorder(
     return order[:-1]
 
 
+def innermost_with(loops: Sequence[Loop], work: set[int]) -> list[Loop]:
+    having = [loop for loop in loops if loop.members & work]
+    return [loop for loop in having if not any(other.members < loop.members for other in having)]
+
+
 def hot_loop(language: str, code: Sequence[Instruction]) -> HotLoop | None:
     loops = loops_of(code)
     matrix = {i for i, each in enumerate(code) if kind_of(language, each.opcode) == "matrix"}
     products = {i for i, each in enumerate(code) if is_multiply_add(each.opcode)}
     for work, name in ((matrix, "matrix"), (products, "FMA"), (set(range(len(code))), "")):
-        having = [loop for loop in loops if loop.members & work]
-        innermost = [
-            loop for loop in having if not any(other.members < loop.members for other in having)
-        ]
+        innermost = innermost_with(loops, work)
         if not innermost:
             continue
         counts = {loop: len(loop.members & work) for loop in innermost}
