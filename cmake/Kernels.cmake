@@ -48,7 +48,7 @@ macro(ckt_plan_kernels)
     ${plan_inputs} ${CKT_KERNEL_SET_FILES})
 endmacro()
 
-# Adds a family's table, with its code objects embedded, to the library ckt_<family>.
+# Adds a family's GPU kernels to the library ckt_code, and its whole table to ckt_<family>.
 function(ckt_embed_kernels family)
   set(objects)
   foreach(arch IN LISTS CKT_BUILT_TARGETS)
@@ -65,10 +65,10 @@ function(ckt_embed_kernels family)
       list(APPEND objects ${stem}.bin ${stem}.json)
     endforeach()
   endforeach()
-  # A target of their own, or they would wait for all that the library depends on.
   add_custom_target(ckt_${family}_kernels DEPENDS ${objects})
-  add_dependencies(ckt_${family} ckt_${family}_kernels)
+  add_dependencies(ckt_code ckt_${family}_kernels)
   set(table ${CKT_KERNEL_DIR}/${family}_table.cpp)
   set_source_files_properties(${table} PROPERTIES OBJECT_DEPENDS "${objects}")
-  target_sources(ckt_${family} PRIVATE ${table})
+  target_sources(ckt_code PRIVATE ${table})
+  target_sources(ckt_${family} PRIVATE ${CKT_KERNEL_DIR}/${family}_family.cpp)
 endfunction()

@@ -23,6 +23,12 @@ target_link_options(ckt_runtime PRIVATE LINKER:-z,nodelete)
 ckt_compile_in_groups(ckt_runtime runtime)
 ckt_compile_in_groups(ckt_runtime sim)
 
+# The GPUs' rows and code objects. Shared, so that a wheel has them once for its modules and its
+# archives. As one unit, the families' file-local names would clash.
+add_library(ckt_code SHARED)
+target_include_directories(ckt_code PRIVATE ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(ckt_code PROPERTIES UNITY_BUILD OFF)
+
 # The second argument, if any, is the source of the family's CPU kernels.
 function(ckt_add_family family)
   if(NOT family IN_LIST CKT_FAMILIES)
@@ -30,7 +36,7 @@ function(ckt_add_family family)
   endif()
   file(GLOB sources CONFIGURE_DEPENDS ${family}/*.cpp)
   add_library(ckt_${family} STATIC ${sources})
-  target_link_libraries(ckt_${family} PUBLIC ckt_runtime)
+  target_link_libraries(ckt_${family} PUBLIC ckt_runtime ckt_code)
   set_target_properties(ckt_${family} PROPERTIES CXX_VISIBILITY_PRESET hidden)
   ckt_compile_in_groups(ckt_${family} ${family})
   if(ARGC GREATER 1)
@@ -57,3 +63,26 @@ foreach(planner ckt_gemm ckt_conv ckt_attention)
     target_link_libraries(${planner} PUBLIC ckt_planning)
   endif()
 endforeach()
+
+# The public C++ API. A family's part of it is in a folder of the family's name.
+file(GLOB dispatcher_sources CONFIGURE_DEPENDS dispatcher/*.cpp)
+add_library(ckt_dispatcher STATIC ${dispatcher_sources})
+add_library(ckt::dispatcher ALIAS ckt_dispatcher)
+foreach(family gemm conv attention)
+  if(TARGET ckt_${family})
+    file(GLOB family_sources CONFIGURE_DEPENDS dispatcher/${family}/*.cpp)
+    target_sources(ckt_dispatcher PRIVATE ${family_sources})
+    target_compile_definitions(ckt_dispatcher PRIVATE CKT_HAS_${family})
+    target_link_libraries(ckt_dispatcher PRIVATE ckt_${family})
+  endif()
+endforeach()
+target_link_libraries(ckt_dispatcher PUBLIC ckt_runtime PRIVATE ckt_measure Threads::Threads)
+# Every installation compiles it, and no time of a kernel is spent in it.
+target_compile_options(ckt_dispatcher PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1 -fno-inline-functions>)
+set_target_properties(ckt_dispatcher PROPERTIES
+  CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+  # For ckt_declare_kernels, in any folder of any project.
+  CKT_ROOT ${PROJECT_SOURCE_DIR}
+  CKT_GENERATOR_DIR ${PROJECT_SOURCE_DIR}/src/ck_tile_py/_generator
+  CKT_BUILT_TARGETS "${CKT_BUILT_TARGETS}"
+  CKT_FAMILIES "${CKT_FAMILIES}")

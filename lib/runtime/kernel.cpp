@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/linked_code.hpp"
 
 namespace ckt {
 namespace {
@@ -30,8 +31,12 @@ Kernel::Kernel(const EmbeddedKernel& embedded) : Kernel(std::string_view(embedde
 void set_code_provider(CodeProvider provider) { code_provider = std::move(provider); }
 
 std::string provide_code(const Kernel& kernel, CodeKind kind) {
-  if (!code_provider) throw DeviceError(join(kernel.name, " was not built in"));
-  return code_provider(kernel, kind);
+  if (auto path = linked_code_path(kernel.name, kind)) return *path;
+  if (code_provider) return code_provider(kernel, kind);
+  throw DeviceError(join(kernel.name, " was not built in",
+                         kind == CodeKind::simulator
+                             ? " for the simulator, where a C++ program runs only what it declares"
+                             : ": add its target to GPU_TARGETS, or declare it in the program"));
 }
 
 const Kernel* last_kernel() { return latest_kernel; }

@@ -14,5 +14,6 @@ foreach(source IN LISTS plain_tests)
   add_test(NAME ${test} COMMAND ${test})
 endforeach()
 
+include(api.cmake)
 include(gpu.cmake)
 include(simulator.cmake)

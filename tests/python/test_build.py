@@ -125,7 +125,7 @@ def test_a_set_that_gives_nothing_is_not_passed_over(tmp_path, capsys):
 class Checkout:
     def __init__(self, folder):
         self.source, self.build = folder / "a checkout", folder / "a build"
-        for name in ("cmake", "include", "instances", "lib", "src"):
+        for name in ("cmake", "include", "instances", "lib", "src", "tutorial"):
             shutil.copytree(ROOT / name, self.source / name)
         shutil.copy(ROOT / "CMakeLists.txt", self.source)
 

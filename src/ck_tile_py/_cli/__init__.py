@@ -10,6 +10,7 @@ from .._errors import BuildError, DeviceError
 from . import (
     bench,
     cache,
+    compile_program,
     explain,
     generate,
     info,
@@ -45,6 +46,7 @@ def main() -> None:
 main.add_command(attention.attention)
 main.add_command(bench.bench)
 main.add_command(cache.cache)
+main.add_command(compile_program.compile_program)
 main.add_command(conv.conv)
 main.add_command(explain.explain)
 main.add_command(gemm.gemm)

@@ -1,12 +1,13 @@
-"""The two commands that CMake runs: `plan` when it configures, and `compile` for each kernel."""
+"""What CMake runs: `plan` when it configures, `compile` for a kernel, `declare` for a program."""
 
 import argparse
+import functools
 import json
 import sys
 from pathlib import Path
 
 from .errors import BuildError, ConfigError
-from .targets import gpu_targets
+from .targets import gpu_targets, parse_gpu_targets
 from .toolchain import device_compiler
 
 # Some kernels take every register, so another version's few spills must not stop an installation.
@@ -26,7 +27,7 @@ def _plan(options: argparse.Namespace) -> None:
     from .instance import FAMILY_OF_OP
     from .paths import INSTANCES_DIR
     from .recipe import GpuRecipe
-    from .tables import kernel_table, target_table
+    from .tables import family_table, gpu_table, target_table
 
     families = check_ops(options.ops)
     users_files = find_sets(options.kernel_sets, options.source_dir)
@@ -66,9 +67,8 @@ def _plan(options: argparse.Namespace) -> None:
     }
     for family in families:
         recipes = [r for r in (ours | users).values() if FAMILY_OF_OP[r.op] == family]
-        _write_if_changed(
-            folder / f"{family}_table.cpp", kernel_table(family, recipes, built, folder)
-        )
+        _write_if_changed(folder / f"{family}_table.cpp", gpu_table(family, recipes, built, folder))
+        _write_if_changed(folder / f"{family}_family.cpp", family_table(family, recipes))
         for arch in built:
             kernels = [r for r in recipes if r.arch == arch and isinstance(r, GpuRecipe)]
             for kernel in kernels:
@@ -95,6 +95,26 @@ def _compile(options: argparse.Namespace) -> None:
     source.with_suffix(".json").write_text(json.dumps(report), encoding="utf-8")
 
 
+def _declare(options: argparse.Namespace) -> None:
+    from .program import MAX_KERNELS, Settings, make_kernels_object
+    from .store import compile_stored
+
+    settings = Settings(
+        cxx=(options.cxx,),
+        built_targets=parse_gpu_targets(options.built_targets),
+        families=options.families.split(","),
+        targets=parse_gpu_targets(options.targets),
+        kernel_sets=options.kernel_set,
+        max_kernels=options.max_kernels or MAX_KERNELS,
+        simulator=not options.no_simulator,
+        clang=options.clang or None,
+        nvcc=options.nvcc or None,
+    )
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    compile_kernel = functools.partial(compile_stored, options.store)
+    make_kernels_object(options.objects, options.output, settings, compile_kernel)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -116,6 +136,18 @@ def main() -> None:
     compile_one.add_argument("--compiler")
     compile_one.add_argument("--may-spill", action="store_true")
     compile_one.set_defaults(run=_compile)
+
+    declare = commands.add_parser("declare", help="build the kernels that some objects declare")
+    declare.add_argument("objects", type=Path, nargs="+")
+    declare.add_argument("--output", type=Path, required=True)
+    declare.add_argument("--store", type=Path, required=True)
+    declare.add_argument("--cxx", required=True)
+    for setting in ("built-targets", "families", "targets", "clang", "nvcc"):
+        declare.add_argument(f"--{setting}", default="")
+    declare.add_argument("--kernel-set", type=Path, action="append", default=[])
+    declare.add_argument("--max-kernels", type=int)
+    declare.add_argument("--no-simulator", action="store_true")
+    declare.set_defaults(run=_declare)
 
     options = parser.parse_args()
     try:

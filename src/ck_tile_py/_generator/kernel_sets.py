@@ -63,6 +63,11 @@ def read_set(
     `ck_targets`, or else CK's default.
     """
     found, sweeps = _read_document(parse, targets, ck_targets)
+    add_sweeps(sweeps, found, corrects=corrects)
+    return found
+
+
+def add_sweeps(sweeps: Sequence[Sweep], found: KernelSet, *, corrects: bool) -> None:
     check_size(sweeps, found.source)
     for sweep in sweeps:
         # CK's files give one config for several targets; in ours, each target takes what it can.
@@ -75,8 +80,7 @@ def read_set(
             _add_valid(sweep, found)
     if found.notes and not found.kernels:
         counts = f": {found.pruned}" if found.pruned else ""
-        raise ConfigError(f"{found.notes[-1]}. The file gives no kernel{counts}")
-    return found
+        raise ConfigError(f"{found.notes[-1]}. It gives no kernel{counts}")
 
 
 def _read_document(

@@ -25,19 +25,42 @@ def target_table(built: Collection[str]) -> str:
     )
 
 
-def kernel_table(
-    family: str, recipes: Sequence[Recipe], built: Collection[str], folder: Path
-) -> str:
+def gpu_table(family: str, recipes: Sequence[Recipe], built: Collection[str], folder: Path) -> str:
     """Every target has its rows, so that selection can answer for those that were not built."""
-    declarations: dict[str, None] = {}
+    on_gpus = [recipe for recipe in recipes if recipe.arch != CPU]
+    embedded = "".join(_embed(recipe.name, folder) for recipe in on_gpus if recipe.arch in built)
+    return (
+        f'#include "ckt/host/kernel_table.hpp"\n\n{embedded}\n'
+        f"namespace ckt {{\n{_sets(on_gpus, built)}\n"
+        f"std::span<const EmbeddedSet> {family}_gpu_sets() {{ return sets; }}\n}}\n"
+    )
+
+
+def family_table(family: str, recipes: Sequence[Recipe]) -> str:
+    """The CPU's kernels, which are functions of the family's library, joined with the GPUs'."""
+    on_cpu = [recipe for recipe in recipes if isinstance(recipe, CpuKernel)]
+    symbols = dict.fromkeys(recipe.symbol for recipe in on_cpu)
+    declarations = "".join(f'extern "C" void {symbol}(const void*);\n' for symbol in symbols)
+    return (
+        f'#include "ckt/host/kernel_table.hpp"\n\n{declarations}\n'
+        f"namespace ckt {{\n{_sets(on_cpu, ())}\n"
+        f"std::span<const EmbeddedSet> {family}_gpu_sets();\n\n"
+        f"KernelTable& {family}_table() {{\n"
+        "  static auto* table = [] {\n"
+        "    auto& all = *new std::vector<EmbeddedSet>(std::begin(sets), std::end(sets));\n"
+        f"    for (const EmbeddedSet& set : {family}_gpu_sets()) all.push_back(set);\n"
+        "    return new KernelTable(all);\n"
+        "  }();\n  return *table;\n}\n}\n"
+    )
+
+
+def _sets(recipes: Sequence[Recipe], built: Collection[str]) -> str:
     entries: dict[str, list[str]] = {}
     for recipe in recipes:
         name = recipe.name
         if isinstance(recipe, CpuKernel):
-            declarations[f'extern "C" void {recipe.symbol}(const void*);\n'] = None
             code = f"nullptr, nullptr, nullptr, {recipe.symbol}"
         elif recipe.arch in built:
-            declarations[_embed(name, folder)] = None
             code = f"{name}_begin, {name}_end, {name}_end, nullptr"
         else:
             code = "nullptr, nullptr, nullptr, nullptr"
@@ -49,14 +72,9 @@ def kernel_table(
     )
     sets = "".join(f'    {{"{arch}", {arch}_kernels}},\n' for arch in entries)
     # C++ has no empty arrays.
-    listed = f"const EmbeddedSet sets[] = {{\n{sets}}}" if sets else "std::span<EmbeddedSet> sets"
-    return (
-        f'#include "ckt/host/kernel_table.hpp"\n\n{"".join(declarations)}\n'
-        f"namespace ckt {{\n{arrays}"
-        f"static {listed};\n\n"
-        f"KernelTable& {family}_table() {{\n"
-        "  static auto* table = new KernelTable(sets);\n  return *table;\n}\n}\n"
-    )
+    listed = f"EmbeddedSet sets[] = {{\n{sets}}}" if sets else "std::span<EmbeddedSet> sets"
+    # A program's static objects may ask for the table before this file's are initialised.
+    return f"{arrays}static constexpr {listed};\n"
 
 
 def _embed(name: str, folder: Path) -> str:

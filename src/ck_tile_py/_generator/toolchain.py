@@ -48,7 +48,7 @@ class Compiler(ABC):
     def write_assembly(self, source: Path, output: Path) -> None:
         *compile_flags, _ = self.steps(source, output)[0]
         swapped = (self.assembly_flags.get(flag, flag) for flag in compile_flags)
-        _run([*filter(None, swapped), str(output)])
+        run_tool([*filter(None, swapped), str(output)])
 
     def assembly_of(self, source_text: str) -> str:
         with tempfile.TemporaryDirectory(prefix="ck_tile_py-") as folder:
@@ -76,7 +76,7 @@ class Compiler(ABC):
         if depfile:
             steps[0] += self.depfile_flags(str(depfile), str(output).replace(" ", "\\ "))
         environment = {**os.environ, "TMPDIR": str(temporaries)} if temporaries else None
-        return self.read_report("".join(_run(step, environment) for step in steps), source)
+        return self.read_report("".join(run_tool(step, environment) for step in steps), source)
 
 
 class HipCompiler(Compiler):
@@ -89,7 +89,7 @@ class HipCompiler(Compiler):
             linker = [str(program), "ld.lld"]
         else:
             headers = ["-nostdlibinc"]
-            linker = [_run([*self.command, "-print-prog-name=ld.lld"]).strip()]
+            linker = [run_tool([*self.command, "-print-prog-name=ld.lld"]).strip()]
         relocatable = str(output.with_suffix(".o"))
         return [
             [
@@ -225,10 +225,10 @@ def _version_of(command: tuple[str, ...], _changed_at: int, size: int) -> str:
     with Path(command[0]).open("rb") as program:
         start = program.read(1 << 16)
     script = start if start.startswith(b"#!") else b""
-    return f"{_run([*command, '--version'])}{size} {script!r}"
+    return f"{run_tool([*command, '--version'])}{size} {script!r}"
 
 
-def _run(command: list[str], environment: dict[str, str] | None = None) -> str:
+def run_tool(command: list[str], environment: dict[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", env=environment, check=False

@@ -1,0 +1,4 @@
+#pragma once
+
+// test.cmake edits this.
+constexpr int kTile = 128;
