@@ -7,6 +7,7 @@ import sys
 import pytest
 
 MODULES = ["ctypes_utils", "gemm_utils", "kernel_config_loader"]
+MODULES += ["conv_utils", "grouped_conv_utils", "fmha_utils"]
 START = """
 import sys
 from pathlib import Path

@@ -1,11 +1,15 @@
 """kernel_config_loader and expand_sweep."""
 
 import json
+import os
+import shlex
+import subprocess
 
 import pytest
 from support import ROOT
 
 import ck_tile_py as ck
+from ck_tile_py._generator.declarations import kernels_of, read_declarations
 from ck_tile_py.compat import gemm_utils
 from ck_tile_py.compat import kernel_config_loader as loader
 
@@ -132,3 +136,32 @@ def test_expand_sweep_keeps_the_valid_configs(file):
         assert gemm_utils.expand_sweep(path, "gfx1100") == []
     with pytest.raises(ck.UnsupportedError, match="multi-ABD"):
         gemm_utils.expand_sweep(path, "gfx942", variant="multi_abd")
+
+
+def test_the_declarations_compile_to_the_files_own_kernels(file, tmp_path):
+    sweep = {
+        "gpu_target": "gfx950",
+        "tile_config": {"tile_m": [128, 256], "warp_m": [4], "warp_n": [1]},
+        "trait_config": {"pipeline": ["mem"], "scheduler": ["interwave"], "pad_m": [False, True]},
+    }
+    lines, expected = ['#include "ckt/dispatcher/declarations.hpp"'], set()
+    for more, load, declare in [
+        ({"layout": "crr"}, loader.load_kernel_configs, loader.generate_cpp_kernel_set_declaration),
+        (
+            {"variant": "bwd_data"},
+            loader.load_conv_kernel_configs,
+            loader.generate_cpp_conv_kernel_set_declaration,
+        ),
+    ]:
+        path = file(**sweep, **more)
+        lines.append(declare(load(path)))
+        expected |= {kernel.name for kernel in ck.Registry.load(path)}
+    source, output = tmp_path / "sets.cpp", tmp_path / "sets.o"
+    source.write_text("\n".join(lines))
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    subprocess.run(
+        [*compiler, "-std=c++20", f"-I{ROOT / 'include'}", "-c", source, "-o", output], check=True
+    )
+    [(name, declared)] = read_declarations([output]).items()
+    assert name == "_2_sweeps" and len(expected) == 4
+    assert set(kernels_of(name, declared, []).kernels) == expected

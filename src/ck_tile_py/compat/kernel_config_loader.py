@@ -195,11 +195,11 @@ def generate_cpp_conv_kernel_set_declaration(
     lines = []
     for config in config_set.generate_configs():
         signature = (
-            f"GroupedConvSig().dtype({_listed(config.dtype_input)})"
+            f"GroupedConvSignature().dtype({_listed(config.dtype_input)})"
             f".layout({_listed(config.layout)}).conv_type({_listed(config.variant)})"
             f".dims({config.ndim})"
         )
-        algorithm = f"GroupedConvAlgo(){_setters(config)}"
+        algorithm = f"GroupedConvAlgorithm(){_setters(config)}"
         lines.append(f"{signature}, {algorithm}, {_listed(config.gpu_target)}")
     return _declaration("DECL_GROUPED_CONV_KERNEL_SET", set_name or config_set.name, lines)
 
