@@ -101,7 +101,8 @@ Json algorithm_of(const Kernel& kernel, const Words& words) {
       .word("scheduler", words.scheduler)
       .word("epilogue", words.epilogue);
   json.number("block_size", Access::native(kernel).threads).number("num_wave_groups", 1);
-  json.flag("double_buffer", pipeline == "compv4" || pipeline == "comp_async" || pipeline == "tma");
+  json.flag("double_buffer", pipeline == "compv4" || pipeline == "comp_async" ||
+                                 pipeline == "pingpong" || pipeline == "tma");
   json.flag("persistent", false)
       .flag("preshuffle", pipeline == "preshuffle")
       .flag("transpose_c", false);

@@ -85,6 +85,19 @@ TEST(a_plan_needs_no_gpu) {
   }
 }
 
+TEST(hopper_plans_attention_and_convolution) {
+  const auto shaped = [](Shape shape) { return Tensor::without_data(DType::bf16, shape); };
+  const Tensor q = shaped({2, 8, 1024, 128});
+  const Attention forward{q, q, q, q, Tensor::without_data(DType::fp32, {2, 8, 1024})};
+  const auto stages = Dispatcher().plan(AttentionBackward{forward, q, q, q, q}, {"sm_90a"});
+  CHECK(stages.front().starts_with("attention_statistics") && stages.size() >= 2);
+  const Conv conv{
+      .x = shaped({8, 30, 30, 64}), .w = shaped({64, 3, 3, 64}), .y = shaped({8, 28, 28, 64})};
+  CHECK(Dispatcher().plan(conv, {"sm_90a"}).front().starts_with("conv_sm_90a_bf16"));
+  const Problem problem = Operation(conv).problem();
+  CHECK(problem.m == 8 * 28 * 28 && problem.n == 64 && problem.k == 9 * 64);
+}
+
 TEST(threads_share_a_registry_and_a_dispatcher) {
   const std::vector<Kernel> kernels = fp16_gemms().filter("layout", "rcr").get_all();
   Registry registry;

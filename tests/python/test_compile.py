@@ -1,5 +1,6 @@
 """`ck-tile compile`, and how declarations in C++ become kernels. CTest has the C++ API itself."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, compile_library
 
 import ck_tile_py as ck
 from ck_tile_py._generator.declarations import Declaration, kernels_of, read_declarations
@@ -26,7 +27,9 @@ int main(int, char** arguments) {
   const Gemm gemm{.a = Tensor::random(device, DType::fp16, {70, 64}, 1),
                   .b = Tensor::random(device, DType::fp16, {50, 64}, 2).transposed(),
                   .out = Tensor(device, DType::fp16, {70, 50})};
-  std::puts(Dispatcher(mine).validate(gemm).text().c_str());
+  const Dispatcher dispatcher(mine);
+  std::puts(dispatcher.validate(gemm).text().c_str());
+  benchmark(device, [&] { dispatcher.run(gemm); }, {.warmup = 1, .repeat = 2});
 
   Registry all("a \"name\"\n");
   all.merge_from(mine);
@@ -35,6 +38,8 @@ int main(int, char** arguments) {
   std::printf("%s", Dispatcher().explain(gemm_problem(100, 4096, 512), {"gfx942"}).text().c_str());
 }
 """
+
+DECLARED = "gemm_gfx942_fp16_rcr_compv4_cshuffle_intrawave_64x64x32_2x2x1_32x32x16"
 
 DECLARATIONS = r"""
 #include "ckt/dispatcher/declarations.hpp"
@@ -85,16 +90,21 @@ def ck_tile(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
 
 
-def test_a_program_runs_without_python_and_agrees_with_it(tmp_path):
-    (tmp_path / "my example.cpp").write_text(PROGRAM)
-    built = ck_tile("my example.cpp", "--", "-DTILE=64", "-O0", "-lm", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("program")
+    (folder / "my example.cpp").write_text(PROGRAM)
+    built = ck_tile("my example.cpp", "--", "-DTILE=64", "-O0", "-lm", cwd=folder)
     assert built.returncode == 0, built.stderr
     assert built.stdout.splitlines() == ["Kernel set mine: 1 kernel", "Built my example"]
+    return folder / "my example"
 
+
+def test_a_program_runs_without_python_and_agrees_with_it(program, tmp_path):
     export = tmp_path / "export.json"
     libraries = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     verdict, explanation = subprocess.check_output(
-        [tmp_path / "my example", export], env=libraries, text=True
+        [program, export], env=libraries, text=True
     ).split("\n", 1)
     assert verdict.startswith("PASS: 3500 elements")
     by_model = ck.Dispatcher(strategy="model").explain(ck.GemmProblem(100, 4096, 512), "gfx942")
@@ -102,10 +112,23 @@ def test_a_program_runs_without_python_and_agrees_with_it(tmp_path):
 
     registry = ck.Registry.load(export)
     first = next(iter(registry))
-    assert first.name == "gemm_gfx942_fp16_rcr_compv4_cshuffle_intrawave_64x64x32_2x2x1_32x32x16"
+    assert first.name == DECLARED
     assert registry.priority(first.name) == 1 and registry.name == 'a "name"\n'
     assert len({kernel.op for kernel in registry}) == 7
     assert json.loads(registry.to_json()) == json.loads(export.read_text())
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
+def test_a_program_launches_its_kernel_on_the_gpu_that_it_is_for(program, tmp_path):
+    stand_in = compile_library(ROOT / "tests/cpp/hip_stand_in.cpp", tmp_path / "hip.so")
+    log = tmp_path / "calls.jsonl"
+    environment = {"CK_TILE_HIP_LIBRARY": stand_in, "HIP_STAND_IN_LOG": log}
+    printed = subprocess.check_output([program, tmp_path / "out.json"], env=environment, text=True)
+    assert printed.startswith("FAIL: 3500 of 3500")  # The stand-in computes nothing.
+    calls = [json.loads(line) for line in log.read_text().splitlines()]
+    launched = [call["kernel"] for call in calls if call["name"] == "hipModuleLaunchKernel"]
+    assert launched == [DECLARED, DECLARED, *2 * ["sweep_gfx942_fp32", DECLARED]]
+    assert all(call["status"] == 0 for call in calls)
 
 
 def test_failures_are_reported_and_leave_no_program(tmp_path):

@@ -61,7 +61,8 @@ class Flags {
 
  private:
   size_t position_of(const std::string& flag) const {
-    const std::string name = flag.substr(flag.starts_with("--") ? 2 : flag.starts_with('-'));
+    std::string name = flag.substr(flag.starts_with("--") ? 2 : flag.starts_with('-'));
+    for (char& letter : name) letter = letter == '-' ? '_' : letter;
     for (size_t i = 0; i < all_.size(); ++i) {
       if (all_[i].name == name) return i;
     }

@@ -22,10 +22,9 @@ Tensor matrix(const Flags& flags, const std::string& name, Device device, DType 
   Tensor made = random_tensor(device, {lines, stride}, dtype).slice(1, 0, length);
   if (is_column_major) made = made.transposed();
   const int init = flags.choice("init", {"0", "1", "2"});
-  if (init == 1) {  // A ramp from 0 to 1.
+  if (init == 1) {  // It starts again, as a plain count would overflow.
     std::vector<double> ramp(made.elements());
-    for (size_t i = 0; i < ramp.size(); ++i) ramp[i] = (i + 1.0) / ramp.size();
-    for (double& value : ramp) value = value < 0x1p-10 ? 0 : value;  // gfx90a flushes subnormals.
+    for (size_t i = 0; i < ramp.size(); ++i) ramp[i] = (i % 251 - 125.0) / 128;
     made.assign(ramp);
   }
   if (init == 2) made.fill(1);
@@ -73,7 +72,11 @@ void example(char** arguments) {
   const BenchmarkOptions options{flags.number("warmup"), flags.number("repeat", 1),
                                  Timer(flags.choice("timer", {"gpu", "cpu"})),
                                  flags.is_on("flush_cache")};
-  const int verify = flags.choice(flags.text("verify").empty() ? "v" : "verify", {"0", "1", "2"});
+  int verify = flags.choice(flags.text("verify").empty() ? "v" : "verify", {"0", "1", "2"});
+  if (verify == 2 && device == Device("cpu")) {
+    std::fputs("warning: this is no GPU, so the CPU verifies\n", stderr);
+    verify = 1;
+  }
   const bool prints_json = flags.is_on("json");
 
   std::optional<Reference> reference;
