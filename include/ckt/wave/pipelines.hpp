@@ -188,14 +188,26 @@ CKT_DEVICE void run_comp_async(WaveTile<Config>& tile, Loaders& loaders, int ste
   constexpr uint32_t kSecond = Shape<Config>::kStageBytes;
   loaders.template fetch_to_lds<true>(lds, 0);
   loaders.fetch_to_lds(lds, kSecond);
-  CKT_KEEP_ROLLED
-  for (uint32_t stage = 0; steps > 0; --steps, stage = kSecond - stage) {
+  const auto step = [&](uint32_t stage) {
     // The other stage's loads stay in flight.
     loaders.template wait_for_steps<1>();
     arch::barrier_past_async_loads();
     multiply_stage(tile, lds, stage, [] {});
     arch::barrier_past_async_loads();
     loaders.fetch_to_lds(lds, stage);
+  };
+  if constexpr (arch::kWaveSize == 64) {
+    // With constant stages, no read needs a vector instruction for its address.
+    CKT_KEEP_ROLLED
+    for (;;) {
+      step(0);
+      if (--steps == 0) break;
+      step(kSecond);
+      if (--steps == 0) break;
+    }
+  } else {
+    CKT_KEEP_ROLLED
+    for (uint32_t stage = 0; steps > 0; --steps, stage = kSecond - stage) step(stage);
   }
   loaders.template wait_for_steps<0>();
   arch::block_barrier();
