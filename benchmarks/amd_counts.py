@@ -56,15 +56,15 @@ def problems(arch: str, dtype: str) -> Iterator[Problem]:
         ("attention_backward", "prefill"),
         ("attention_kvcache", "decode"),
     ):
-        for batch, heads, heads_kv, *sizes, causal in tables["attention"][group]:
+        for batch, heads, heads_kv, queries, keys, dim, causal in tables["attention"][group]:
             options = {"op": op, "heads_kv": heads_kv, "causal": bool(causal)}
-            yield ck.AttentionProblem(batch, heads, *sizes, dtype, **options)
+            yield ck.AttentionProblem(batch, heads, queries, keys, dim, dtype, **options)
 
 
 def short_name(kernel: ck.Kernel) -> str:
     config = kernel.config
     tile = "x".join(str(size) for size in (config.tile_m, config.tile_n, config.tile_k) if size)
-    head = config.head_dim and f"head {config.head_dim}"
+    head = f"head {config.head_dim}" if config.head_dim else None
     return " ".join(filter(None, (f"`{kernel.op}`", config.dtype, config.pipeline, head, tile)))
 
 
@@ -107,7 +107,8 @@ def main() -> None:
                 print(kernel, *served, sep="\n    ")
             continue
         print(f"\n### {arch}\n\n| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
-        for kernel in sorted(picks, key=lambda each: (each.op != "gemm", each.name)):
+        ops = [kernel.op for kernel in picks]
+        for kernel in sorted(picks, key=lambda k: (ops.index(k.op), "direct" in k.name, k.name)):
             print(f"| {' | '.join(cells_of(kernel, picks[kernel]))} |", flush=True)
 
 

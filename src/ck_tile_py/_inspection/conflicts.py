@@ -1,7 +1,5 @@
 """Counts the bank conflicts of a kernel's main loop in the simulator."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .. import _conv, _runtime, sim
@@ -38,7 +36,7 @@ def main_loop_conflicts(kernel: Kernel, like: Problem) -> float:
 
 def _of_depth(like: Problem, depth: int) -> Problem:
     if isinstance(like, GemmProblem):
-        return replace(like, m=_SIDE, n=_SIDE, k=depth, schedule=DataParallel())
+        return GemmProblem(_SIDE, _SIDE, depth, like.dtype, like.layout, schedule=DataParallel())
     if isinstance(like, ConvProblem):
         pixels = depth if like.op == BACKWARD_WEIGHT else _SIDE
         filters = depth if like.op == BACKWARD_DATA else _SIDE
