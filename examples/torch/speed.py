@@ -74,6 +74,7 @@ def print_profile(call: Callable[[], object], device: str) -> None:
 
 def compare(name: str, model: Any, inputs: Tensor, labels: Tensor, options: Any) -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    torch.compiler.reset()  # The models share wrappers, and so the limit on recompiling them.
     run = torch.compile(model, dynamic=False) if options.compile else model
 
     def infer() -> Tensor:

@@ -104,7 +104,7 @@ def test_cupy_s_arrays_are_used_in_place_on_their_stream(named):
     with side:
         a = cupy.zeros((512, 512), "float16")
         out = ck.gemm(a, a)  # Loading a kernel may wait.
-        a.fill(0)
+        a.fill(2)  # So may CuPy's own, which it does not need for zeros.
         spin((1,), (1,), ())
         side.synchronize()
         before = pool.used_bytes()

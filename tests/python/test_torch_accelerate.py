@@ -245,6 +245,60 @@ def test_a_model_compiles_whole_inside_a_block(place):
     assert len(outside) == 0
 
 
+@pytest.mark.parametrize("first", ["conv", "linear"])
+def test_a_checkpoint_runs_again_inside_every_block_around_it(first):
+    from torch.utils.checkpoint import checkpoint
+
+    x, w = integers(8, 8), integers(8, 8)
+
+    def layers(x):
+        return F.linear(F.conv1d(x, w[..., None]).tanh(), w).tanh()
+
+    with accelerate(), accelerate(first):
+        result = checkpoint(layers, x, use_reentrant=False)
+    got, wanted = (torch.autograd.grad(y.sum(), (x, w)) for y in (result, layers(x)))
+    torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("outermost", ["checkpoint", "compile"])
+def test_a_checkpoint_and_the_compiler(outermost):
+    from torch.utils.checkpoint import checkpoint
+
+    torch.compiler.reset()
+    x, w = normal(1, 2, 8, 8), normal(8, 8)
+    compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")
+
+    def layer(x):
+        return F.scaled_dot_product_attention(F.linear(x, w), x, x, dropout_p=0.5).tanh()
+
+    def saving(function):
+        return lambda x: checkpoint(function, x, use_reentrant=False)
+
+    def gradients(function):
+        torch.manual_seed(1)
+        with accelerate() as report:
+            result = function(x)
+        assert report.taken == {"linear": 1, "scaled_dot_product_attention": 1}
+        return torch.autograd.grad(result.sum(), (x, w))
+
+    both = compiled(saving(layer)) if outermost == "compile" else saving(compiled(layer))
+    torch.testing.assert_close(gradients(both), gradients(layer))
+
+
+def test_calls_are_left_to_pytorch_while_compiling():
+    def layers(x, wide):
+        left = x.double() @ x.double().T, F.scaled_dot_product_attention(wide, wide, wide)
+        return *left, F.conv1d(x, x[..., None], None, (1,), (1,))
+
+    torch.compiler.reset()
+    tensors = integers(4, 5, grad=False)[:, :4], normal(1, 1, 2, 300, grad=False)
+    with accelerate() as report:
+        got = torch.compile(layers, fullgraph=True, dynamic=True, backend="aot_eager")(*tensors)
+    assert list(report.taken) == ["conv1d"]
+    assert [name for name, _ in report.left] == ["matmul", "scaled_dot_product_attention"]
+    torch.testing.assert_close(got, layers(*tensors))
+
+
 def test_the_manual_s_examples_print_what_it_says(capsys):
     torch.compiler.reset()
     text = run_manual("torch.md")

@@ -18,6 +18,7 @@ import ck_tile_py as ck
 import ck_tile_py.torch as ckt
 
 F = torch.nn.functional
+SDPBackend, sdpa_kernel = torch.nn.attention.SDPBackend, torch.nn.attention.sdpa_kernel
 sdpa = ckt.scaled_dot_product_attention
 pytestmark = pytest.mark.usefixtures("plain_torch")
 everywhere = pytest.mark.parametrize("place", PLACES)
@@ -156,11 +157,81 @@ def test_gradients_of_gradients(place, name):
     compare(penalty(ckt), penalty(F), place, *(integers(*shape, place=place) for shape in shapes))
 
 
-def test_attention_refuses_a_second_gradient():
-    q = normal(1, 1, 4, 8)
-    (dq,) = torch.autograd.grad(sdpa(q, q, q).square().sum(), q, create_graph=True)
-    with pytest.raises(NotImplementedError, match="attention_backward has no gradient"):
-        dq.sum().backward()
+@pytest.mark.parametrize("place", ["cpu", CUDA])
+@pytest.mark.parametrize("form", ["causal", "bias", "empty row", "dropout"])
+def test_gradients_of_attention_s_gradients(place, form):
+    keys = 260 if form == "dropout" else 7
+    q, k = normal(2, 4, 5, 8, place=place), normal(2, 2, keys, 8, place=place)
+    tensors = [q, k]
+    if form == "bias":
+        tensors.append(normal(4, 1, keys, place=place))
+    elif form == "empty row":
+        tensors.append(torch.ones(5, keys, dtype=torch.bool, device=place).tril(-1))
+    options = {"enable_gqa": True, "is_causal": form == "causal"}
+
+    def ours(*tensors, device=None):
+        torch.manual_seed(5)
+        return sdpa(*tensors, **options, dropout_p=0.25 * (form == "dropout"))
+
+    def theirs(wide_q, wide_k, wide_v, mask=None):
+        identity = torch.eye(keys).expand(2, 2, -1, -1)
+        with sdpa_kernel(SDPBackend.MATH):
+            weights = F.scaled_dot_product_attention(
+                wide_q, wide_k, identity.double(), mask, **options
+            )
+        if form == "dropout":
+            kept = torch.cat([ours(q, k, v) for v in identity.to(place).split(130, -1)], -1) != 0
+            weights = weights * kept.cpu() / 0.75
+        return weights @ wide_v.repeat_interleave(2, 1)
+
+    def penalty(attend):
+        def of(q, k, *mask, device=None):
+            leaves = [each for each in (q, k, *mask) if each.requires_grad]
+            loss = attend(q, k, k, *mask).square().sum()
+            return torch.cat(
+                [g.flatten() for g in torch.autograd.grad(loss, leaves, create_graph=True)]
+            )
+
+        return of
+
+    compare(penalty(ours), penalty(theirs), place, *tensors, roundings=64)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", ["linear", "matmul", "conv2d", "scaled_dot_product_attention"])
+def test_a_vectorised_jacobian(name):
+    x = normal(1, 2, 3, 3)
+
+    def jacobian(function, x):
+        def of(x):
+            return function(
+                x, *{"linear": [x[0, 0]], "matmul": [x], "conv2d": [x]}.get(name, [x, x])
+            )
+
+        return torch.autograd.functional.jacobian(of, x, vectorize=True)
+
+    wanted = jacobian(getattr(torch if name == "matmul" else F, name), x.double())
+    torch.testing.assert_close(jacobian(getattr(ckt, name), x), wanted.float())
+
+
+@pytest.mark.parametrize("form", ["three dimensions", "columns", "dropout", "learnt mask"])
+def test_attention_that_pytorch_would_not_fuse_may_be_viewed_and_changed_in_place(form):
+    x = normal(2, 6, 6, 6)
+    q = {"three dimensions": x[0].transpose(0, 1), "columns": x.mT}.get(form, x.transpose(1, 2))
+    options = {"dropout": {"dropout_p": 0.5}, "learnt mask": {"attn_mask": x}}.get(form, {})
+    for attend in (F.scaled_dot_product_attention, sdpa):
+        out, twin = (torch.manual_seed(0) and attend(q, q, q, **options) for _ in "12")
+        got = torch.autograd.grad(out.view(-1).mul_(2).sum(), x)
+        torch.testing.assert_close(got, torch.autograd.grad(2 * twin.sum(), x))
+
+
+@pytest.mark.parametrize("place", ["cpu", CUDA])
+def test_a_row_masked_by_the_least_value_is_an_average_with_its_gradients(place):
+    tensors = [normal(1, 2, 6, 8, place=place) for _ in "qkv"]
+    mask = torch.full((6, 6), torch.finfo().min, device=place).triu(-1)
+    # PyTorch's fused kernel for the CPU makes such a row's gradients too large.
+    with sdpa_kernel(SDPBackend.MATH):
+        compare(sdpa, F.scaled_dot_product_attention, place, *tensors, mask, roundings=32)
 
 
 @everywhere

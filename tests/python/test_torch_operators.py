@@ -209,9 +209,10 @@ def test_both_passes_are_on_the_current_stream():
 @needs_cuda
 def test_results_come_from_pytorch_s_allocator():
     x = normal(1024, 256, place="cuda", grad=False)
-    before = torch.cuda.memory_allocated()
+    requested = "requested_bytes.all.allocated"
+    before = torch.cuda.memory_stats()[requested]
     result = ckt.linear(x, x)
-    assert torch.cuda.memory_allocated() - before == result.nbytes
+    assert torch.cuda.memory_stats()[requested] - before == result.nbytes
 
 
 @needs_cuda

@@ -5,19 +5,21 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.compiler import is_compiling
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from .. import _families, _measure
 from .._errors import UnsupportedError
 from .._tuning.recording import record
-from ._checkpoints import rerun_within, saving_hooks
+from ._checkpoints import Context, rerun_within, saving_hooks
+from ._library import OPERATORS
 from ._report import Report
-from ._routes import KINDS, ROUTES, Route
+from ._routes import KINDS, ROUTES
 
 _current_report: ContextVar[Report] = ContextVar("report")
 
@@ -28,13 +30,15 @@ def _without_override(function: Any) -> Any:
     return types.FunctionType(function.__code__, names, function.__name__, function.__defaults__)
 
 
-# A mode sees this as one call, and is off inside it.
+# A mode sees this as one call.
 _MULTI_HEAD = functional.multi_head_attention_forward
 _MULTI_HEAD_BODY = _without_override(_MULTI_HEAD)
 
 
 def _note_compiled(name: str, place: object, reason: str | None) -> None:
-    _current_report.get()._note(name, place, reason)
+    # There is none if a checkpoint runs again after the block.
+    if report := _current_report.get(None):
+        report._note(name, place, reason)
 
 
 # As torch.compiler.assume_constant_result does, without importing the compiler: it is called while
@@ -53,45 +57,60 @@ class _Router(TorchFunctionMode):
     ) -> Any:
         route = ROUTES.get(func)
         if route is None:
+            if is_compiling():
+                return self._pass_on_compiling(func, args, kwargs or {})
             if func is _MULTI_HEAD:
-                with self:
-                    return _MULTI_HEAD_BODY(*args, **(kwargs or {}))
-            # The compiler cannot follow the tensor's Python methods as functions.
-            if is_compiling() and getattr(func, "__module__", None) == "torch._tensor":
-                return getattr(args[0], func.__name__)(*args[1:], **(kwargs or {}))
+                return self._within(_MULTI_HEAD_BODY, *args, **(kwargs or {}))
+            if func in OPERATORS:  # Compiled code is running.
+                rerun_within(self._blocks, self.outer_hooks)
             return func(*args, **kwargs) if kwargs else func(*args)
+        name, kind, ours = route
         kwargs = kwargs or {}
+        compiling = is_compiling()
+        note = _note_compiled if compiling else self.report._note
         try:
-            result = self._take(route, args, kwargs)
+            if not compiling:
+                rerun_within(self._blocks, self.outer_hooks)
+            if kind not in self.kinds:
+                raise UnsupportedError(f"{kind} is not in ops, or was left out of the build")
+            if ours is None:
+                raise UnsupportedError("we have no operator for it")
+            if "out" in kwargs or "out_dtype" in kwargs:
+                raise UnsupportedError("it has out= or out_dtype=")
+            result = ours(*args, device=self.device, **kwargs)
         except (ValueError, TypeError) as refusal:
             reason = refusal.args[0]
         else:
-            self._note(route.name, self.device or result.device, None)
+            note(name, self.device or result.device, None)
             return result
         # If the call is at fault, the model gets PyTorch's own error.
         result = func(*args, **kwargs)
-        self._note(route.name, None, reason)
+        note(name, None, reason)
         return result
 
-    def _take(self, route: Route, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        if route.kind not in self.kinds:
-            raise UnsupportedError(f"{route.kind} is not in ops, or was left out of the build")
-        if route.ours is None:
-            raise UnsupportedError("we have no operator for it")
-        if "out" in kwargs or "out_dtype" in kwargs:
-            raise UnsupportedError("it has out= or out_dtype=")
-        if not is_compiling() and (hooks := saving_hooks()):
-            rerun_within(self._again, hooks[self.outer_hooks :])
-        return route.ours(*args, **kwargs, device=self.device)
+    def _pass_on_compiling(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is _MULTI_HEAD:
+            return self._within(_MULTI_HEAD_BODY, *args, **kwargs)
+        if func is tag_activation_checkpoint:
+            # The compiler allows a mode to be entered in there only if one has been out here.
+            with self:
+                pass
+            return func(partial(self._within, args[0]), *args[1:], **kwargs)
+        # The compiler cannot follow the tensor's Python methods as functions.
+        if getattr(func, "__module__", None) == "torch._tensor":
+            return getattr(args[0], func.__name__)(*args[1:], **kwargs)
+        return func(*args, **kwargs)
 
-    def _again(self) -> "_Router":
-        return _Router(self.report, self.kinds, self.device)
+    def _within(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """For a call that holds others: a mode is off while it handles one."""
+        with self:
+            return function(*args, **kwargs)
 
-    def _note(self, name: str, place: object, reason: str | None) -> None:
-        if is_compiling():
-            _note_compiled(name, place, reason)
-        else:
-            self.report._note(name, place, reason)
+    def _blocks(self) -> list[Context]:
+        """The blocks that a call passes through, outermost first, each to be entered anew."""
+        modes = [*_get_current_function_mode_stack(), self]  # type: ignore[no-untyped-call]
+        routers = [mode for mode in modes if isinstance(mode, _Router)]
+        return [partial(_Router, each.report, each.kinds, each.device) for each in routers]
 
 
 def _kinds_of(ops: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -109,7 +128,8 @@ def accelerate(
     """Runs this thread's linear, matmul, convolution and attention calls on our kernels.
 
     A call that they cannot serve is left to PyTorch, and the block's `Report` says why. Gradients
-    of the calls that were taken run on our kernels too, even after the block. It is also a decorator.
+    of the calls that were taken run on our kernels too, even after the block. It is also a
+    decorator.
 
     ops: which of "linear", "matmul", "conv" and "attention" to take. The default is all.
     device: as for `ck.gemm`. "sim:gfx942" runs a CPU model on that GPU's kernels.

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from .._errors import UnsupportedError
-from ._attention_operators import FORWARD
+from ._attention_operators import FORWARD, MAX_HEAD_SIZE
 from ._tensors import broadcast, broadcasts_to, prepare, shape_error
 
-_MAX_HEAD_SIZE = 256
 _FLAGS = (bool, torch.SymBool)
 
 
@@ -64,6 +63,17 @@ def _alignment_of(causal_bias: Any, query: Tensor, key: Tensor) -> str:
     return "top_left" if causal_bias.variant.name == "UPPER_LEFT" else "bottom_right"
 
 
+def _is_fused_in_pytorch(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float
+) -> bool:
+    if q.stride(-1) != 1 or k.stride(-1) != 1 or v.stride(-1) != 1:
+        return False
+    if q.is_cuda:
+        return True
+    takes_mask = mask is None or (mask.ndim in (2, 4) and not mask.requires_grad)
+    return takes_mask and dropout == 0 and q.shape[-1] == v.shape[-1]
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -94,10 +104,10 @@ def scaled_dot_product_attention(
     if min(ranks) < 2 or q_shape[-1] != k_shape[-1] or k_shape[-2] != v_shape[-2]:
         wanted = "they must be (..., L, E), (..., S, E) and (..., S, Ev)"
         raise shape_error(wanted, query=q, key=k, value=v)
-    if not (0 < q_shape[-1] <= _MAX_HEAD_SIZE and 0 < v_shape[-1] <= _MAX_HEAD_SIZE):
+    if not (0 < q_shape[-1] <= MAX_HEAD_SIZE and 0 < v_shape[-1] <= MAX_HEAD_SIZE):
         raise UnsupportedError(
             f"the head sizes are {q_shape[-1]} and {v_shape[-1]}, "
-            f"but must be from 1 to {_MAX_HEAD_SIZE}"
+            f"but must be from 1 to {MAX_HEAD_SIZE}"
         )
     causal = "top_left" if is_causal else None
     if is_described:
@@ -121,4 +131,11 @@ def scaled_dot_product_attention(
     # Drawn on the device, so that each replay of a graph gets a new one.
     seed = torch.randint(1 << 62, (2,), device=q.device) if dropout_p > 0 else None
     out: Tensor = FORWARD(q, k, v, mask, seed, dropout_p, causal, scale, device)[0]
+    if not (is_usual and _is_fused_in_pytorch(q, k, v, mask, dropout_p)):
+        # There it is a product's result, which a model may view, or change in place.
+        out = (
+            out.clone(memory_format=torch.contiguous_format)
+            if out.requires_grad
+            else out.contiguous()
+        )
     return out if len(rows) == 3 else out.view(*rows, v.shape[-1])

@@ -6,7 +6,7 @@ way to reach a checkpoint from inside it.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +22,12 @@ Context = Callable[[], AbstractContextManager[Any]]
 @dataclass
 class _Rerun:
     function: Callable[..., Any]
-    context: Context
+    contexts: list[Context]
 
     def __call__(self, *arguments: Any) -> Any:
-        with self.context():
+        with ExitStack() as stack:
+            for context in self.contexts:
+                stack.enter_context(context())
             return self.function(*arguments)
 
 
@@ -40,9 +42,11 @@ def saving_hooks() -> list[Any]:
     return [pack for pack, _ in reversed(popped)]
 
 
-def rerun_within(context: Context, hooks: list[Any]) -> None:
-    """Makes the checkpoints that these hooks belong to run again inside `context()`."""
-    for pack in hooks:
+def rerun_within(contexts: Callable[[], list[Context]], outer_hooks: int) -> None:
+    """Makes the open checkpoints run again inside `contexts()`, but for the outer hooks' own."""
+    if not _AUTOGRAD._top_saved_tensors_default_hooks(False):
+        return
+    for pack in saving_hooks()[outer_hooks:]:
         if getattr(pack, "__module__", None) != torch.utils.checkpoint.__name__:
             continue
         held = [cell.cell_contents for cell in getattr(pack, "__closure__", None) or ()]
@@ -50,4 +54,4 @@ def rerun_within(context: Context, hooks: list[Any]) -> None:
         if not frames:
             raise UnsupportedError("it is inside a checkpoint that would run it again by itself")
         if not isinstance(frames[0].recompute_fn, _Rerun):
-            frames[0].recompute_fn = _Rerun(frames[0].recompute_fn, context)
+            frames[0].recompute_fn = _Rerun(frames[0].recompute_fn, contexts())

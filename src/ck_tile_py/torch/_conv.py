@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .._errors import UnsupportedError
-from ._conv_operators import BACKWARD_DATA, FORWARD, is_channels_last, output_lengths
+from ._conv_operators import BACKWARD_DATA, FORWARD, is_channels_last
 from ._tensors import prepare, shape_error
 
 Sizes = int | Sequence[int]
@@ -15,7 +15,9 @@ _SEQUENCES = (tuple, list)
 
 
 def _integer(name: str, given: Any, least: int) -> int:
-    if type(given) is not int and not hasattr(given, "__index__"):
+    if type(given) is int and given >= least:
+        return operator.index(given)
+    if not hasattr(given, "__index__"):
         raise TypeError(f"{name} has {given!r}, but must have integers")
     if given < least:
         raise ValueError(f"{name} has {given}, but the least is {least}")
@@ -27,7 +29,10 @@ def _for_each_axis(name: str, given: Any, axes: int, least: int) -> list[int]:
         return [_integer(name, given, least)] * axes
     if len(given) != axes and len(given) != 1:
         raise ValueError(f"{name} is {given}, but must have 1 or {axes} entries")
-    return [_integer(name, value, least) for value in given] * (axes // len(given))
+    for value in given:
+        if type(value) is not int or value < least or len(given) != axes:
+            return [_integer(name, each, least) for each in given] * (axes // len(given))
+    return list(given)
 
 
 def _operands(axes: int, input: Tensor, weight: Tensor, bias: Tensor | None) -> list[Any]:
@@ -69,13 +74,14 @@ def convolve(
         left, right = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     else:
         raise ValueError(f"padding is {padding!r}, but must be 'valid', or 'same' with stride 1")
-    if x.shape[1] != w.shape[1] * groups or w.shape[0] % groups:
+    x_shape, w_shape = x.shape, w.shape
+    if x_shape[1] != w_shape[1] * groups or w_shape[0] % groups:
         wanted = f"with groups={groups} they must be (N, groups * C, ...) and (groups * K, C, ...)"
         raise shape_error(wanted, input=input, weight=w)
-    for length in output_lengths(x, w, steps, left, right, gaps):
-        if length < 1:
+    for axis in range(axes):
+        if left[axis] + x_shape[2 + axis] + right[axis] <= gaps[axis] * (w_shape[2 + axis] - 1):
             raise shape_error("the dilated filter must fit the padded input", input=input, weight=w)
-    _require_bias(bias, w.shape[0])
+    _require_bias(bias, w_shape[0])
     channels_last = is_channels_last(x) or is_channels_last(w)
     y: Tensor = FORWARD(x, w, bias, steps, left, right, gaps, groups, device, channels_last)
     return y if input.ndim == y.ndim else y[0]

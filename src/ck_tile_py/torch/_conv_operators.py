@@ -23,23 +23,11 @@ def is_channels_last(tensor: Tensor) -> bool:
     least = strides[1]
     if len(sizes) < 4 or least == 0:
         return False
-    for axis in (1, *range(len(sizes) - 1, 1, -1), 0):
+    for axis in (1, 3, 2, 0) if len(sizes) == 4 else (1, 4, 3, 2, 0):
         if sizes[axis] == 0 or strides[axis] < least or (axis == 0 and least == strides[1]):
             return False
         least = strides[axis] * sizes[axis]
     return True
-
-
-def output_lengths(
-    x: Tensor,
-    w: Tensor,
-    stride: Sequence[int],
-    left: Sequence[int],
-    right: Sequence[int],
-    dilation: Sequence[int],
-) -> list[int]:
-    axes = zip(x.shape[2:], w.shape[2:], stride, left, right, dilation, strict=True)
-    return [(lo + n + hi - d * (taps - 1) - 1) // s + 1 for n, taps, s, lo, hi, d in axes]
 
 
 def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
@@ -50,7 +38,13 @@ def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
 
 
 def _empty_y(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    return _empty(x, (x.shape[0], w.shape[0], *output_lengths(x, w, *options[:4])), options[-1])
+    stride, left, right, dilation, _, _, channels_last = options
+    shape, w_shape = list(x.shape), w.shape
+    shape[1] = w_shape[0]
+    for axis, step in enumerate(stride):
+        room = left[axis] + shape[2 + axis] + right[axis] - dilation[axis] * (w_shape[2 + axis] - 1)
+        shape[2 + axis] = (room - 1) // step + 1
+    return _empty(x, shape, channels_last)
 
 
 def _empty_gradient(first: Tensor, second: Tensor, shape: Sequence[int], *options: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """The operator `gemm`, and PyTorch's products in terms of it."""
 
+import math
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ def _run(
         and a.is_cuda
         and torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
-    if c is None or (beta == 1 and c.shape == b.shape[-1:]):
+    if c is None or (beta == 1 and c.shape == (b.shape[-1],)):
         return gemm(a, b, bias=c, alpha=alpha, device=device, allow_tf32=tf32)
     return gemm(a, b, c=c, alpha=alpha, beta=beta, device=device, allow_tf32=tf32)
 
@@ -44,20 +45,30 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.b_is_transposed = b.stride(-2) == 1
 
 
+def _as_matrix(tensor: Tensor) -> Tensor:
+    """Batched gradients, as of a vectorised Jacobian, have no rule for `flatten`."""
+    *rows, columns = tensor.shape
+    return tensor if len(rows) == 1 else tensor.reshape(math.prod(rows), columns)
+
+
+def _summed_to(tensor: Tensor, shape: torch.Size) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.sum_to_size(shape)
+
+
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b = ctx.saved_tensors
     a_shape, b_shape, c_shape = ctx.shapes
     rest = (None, ctx.alpha, 0.0, ctx.device)
     da = db = dc = None
     if ctx.needs_input_grad[0]:
-        da = _GEMM(grad, b.mT, *rest).sum_to_size(a_shape)
+        da = _summed_to(_GEMM(grad, b.mT, *rest), a_shape)
     if ctx.needs_input_grad[1]:
         # A batch that shares b is one deep product, and b's gradient gets b's memory order.
-        left, right = (a.flatten(0, -2), grad.flatten(0, -2)) if len(b_shape) == 2 else (a, grad)
+        left, right = (_as_matrix(a), _as_matrix(grad)) if len(b_shape) == 2 else (a, grad)
         if ctx.b_is_transposed:
-            db = _GEMM(right.mT, left, *rest).mT.sum_to_size(b_shape)
+            db = _summed_to(_GEMM(right.transpose(-1, -2), left, *rest).transpose(-1, -2), b_shape)
         else:
-            db = _GEMM(left.mT, right, *rest).sum_to_size(b_shape)
+            db = _summed_to(_GEMM(left.mT, right, *rest), b_shape)
     if c_shape is not None and ctx.needs_input_grad[2]:
         dc = grad.sum_to_size(c_shape)
         dc = dc if ctx.beta == 1 else dc * ctx.beta
@@ -81,7 +92,7 @@ def linear(
     rank, w_shape = x.ndim, w.shape
     if rank == 0 or len(w_shape) not in (1, 2) or x.shape[-1] != w_shape[-1]:
         raise shape_error("they must be (..., K) and (N, K) or (K,)", input=x, weight=w)
-    if bias is not None and bias.shape != w_shape[:-1]:
+    if bias is not None and (len(w_shape) == 1 or bias.shape != (w_shape[0],)):
         shape = (*x.shape[:-1], *w_shape[:-1])
         if not broadcasts_to(bias.shape, shape):
             raise shape_error(f"must broadcast to the result's, {shape}", bias=bias)

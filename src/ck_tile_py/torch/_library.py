@@ -1,7 +1,7 @@
 """Registration of the operators in `torch.ops.ck_tile_py`."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import _C, Tensor
@@ -11,6 +11,7 @@ from torch.compiler import is_compiling
 _LIBRARY = torch.library.Library("ck_tile_py", "DEF")  # type: ignore[no-untyped-call]
 
 Function = Callable[..., Any]
+OPERATORS: set[Any] = set()
 
 
 def _is_watched() -> bool:
@@ -25,22 +26,14 @@ def _is_watched() -> bool:
 
 
 def define(
-    schema: str,
-    kernel: Function,
-    fake: Function,
-    save: Function | None = None,
-    backward: Function | None = None,
+    schema: str, kernel: Function, fake: Function, save: Function, backward: Function
 ) -> Function:
     """A function that calls the new operator. `save` is autograd's `setup_context`."""
     name = schema.partition("(")[0]
 
-    def refuse(*_: object) -> NoReturn:
-        raise NotImplementedError(f"ck_tile_py::{name} has no gradient")
-
     def forward(ctx: Any, *arguments: Any) -> Any:
         result = kernel(*arguments)
-        if save:
-            save(ctx, arguments, result)
+        save(ctx, arguments, result)
         return result
 
     _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
@@ -48,11 +41,14 @@ def define(
     for key in ("CPU", "CUDA"):
         _LIBRARY.impl(name, kernel, key)  # type: ignore[no-untyped-call]
     operator = getattr(torch.ops.ck_tile_py, name).default
+    OPERATORS.add(operator)
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
-    torch.library.register_autograd(operator, backward or refuse, setup_context=save, lib=_LIBRARY)
+    torch.library.register_autograd(operator, backward, setup_context=save, lib=_LIBRARY)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or refuse)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(f"CkTile{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    # Function.apply adds only what torch.func needs.
+    apply = super(torch.autograd.Function, node).apply
     types = [str(argument.type) for argument in operator._schema.arguments]
     places = [place for place, kind in enumerate(types) if "Tensor" in kind]
 
@@ -70,8 +66,8 @@ def define(
         try:
             if not (needs_gradient and torch.is_grad_enabled()):
                 return kernel(*arguments)
-            if backward:
-                return node.apply(*arguments)
+            if not _C._are_functorch_transforms_active():
+                return apply(*arguments)
         except (TypeError, ValueError):
             pass  # It resolves tensors that are not in memory as they seem, or raises this again.
         return operator(*arguments)

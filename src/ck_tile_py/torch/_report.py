@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Report:
-    """What `accelerate` took and left. Compiled code counts its calls once, as it is compiled.
+    """What `accelerate` took and left. Compiled code counts its calls as they are traced.
 
     taken: for each of PyTorch's functions, by name, the calls that ran on our kernels.
     left: for each (name, reason), the calls that PyTorch ran.

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from .._errors import UnsupportedError
 
@@ -32,6 +33,26 @@ def _autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if kind and torch.is_autocast_enabled(kind) else None
 
 
+def _are_ready(tensors: tuple[Any, ...], required: int) -> bool:
+    """The usual case, in few steps: every layer of a model pays for them."""
+    first = tensors[0]
+    if type(first) not in _PLAIN or is_compiling() or torch._C._is_any_autocast_enabled():
+        return False
+    dtype, device = first.dtype, first.device
+    for tensor in tensors:
+        if tensor is None and required <= 0:
+            continue
+        required -= 1
+        if (
+            type(tensor) not in _PLAIN
+            or tensor.layout is not torch.strided
+            or tensor.is_nested
+            or (tensor is not first and (tensor.dtype is not dtype or tensor.device != device))
+        ):
+            return False
+    return dtype in _FLOATS and (first.is_cuda or first.is_cpu)
+
+
 def prepare(
     names: tuple[str, ...], *tensors: Any, required: int, autocast: bool = True
 ) -> list[Any]:
@@ -42,6 +63,8 @@ def prepare(
     # An operator's rule for gradients serves neither, and a tangent would be dropped in silence.
     if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         raise UnsupportedError("forward-mode gradients and torch.func transforms are not supported")
+    if _are_ready(tensors, required):
+        return list(tensors)
     prepared: list[Any] = []
     for name, tensor in zip(names, tensors, strict=True):
         if tensor is None and len(prepared) >= required:
