@@ -31,6 +31,22 @@ def other_rows(seed: int) -> list[list[int]]:
     return rows
 
 
+def other_narrow_rows(seed: int) -> list[list[int]]:
+    """A random stem, layer of many groups and depthwise layer."""
+    draw = random.Random(seed)
+
+    def row(filters: int, channels: int, taps: int, length: int, stride: int) -> list[int]:
+        sizes = [draw.choice([64, 128, 256]), filters, channels, taps, taps, length, length]
+        return [*sizes, stride, taps // 2, taps // 2]
+
+    wide, deep = draw.choice([128, 256, 512]), draw.choice([96, 144, 384])
+    return [
+        [*row(draw.choice([32, 64, 96]), 3, draw.choice([3, 5, 7]), draw.choice([160, 256]), 2), 1],
+        [*row(wide, wide, 3, 7168 // wide, 1), 32],
+        [*row(deep, deep, draw.choice([3, 5, 7]), draw.choice([14, 28, 56]), 1), deep],
+    ]
+
+
 def pytorch_result(direction: str, x: Any, w: Any, dy: Any, options: dict[str, Any]) -> Any:
     if direction == "forward":
         return torch.nn.functional.conv2d(x, w, **options)
@@ -118,7 +134,9 @@ def main() -> None:
     on_gpu, tables = options.device == "gpu", workloads()
     groups = {name: tables["conv"][name] for name in options.groups}
     groups = groups if on_gpu else {"cpu": tables["cpu"]["conv"]}
-    groups = groups if options.seed is None else {"random": other_rows(options.seed)}
+    if options.seed is not None:
+        makers = {"classic": other_rows, "narrow": other_narrow_rows}
+        groups = {name: makers[name](options.seed) for name in options.groups}
     print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
     for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
         for group, rows in groups.items():

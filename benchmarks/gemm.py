@@ -5,6 +5,7 @@ the faster of NumPy and PyTorch on the CPU. Each result is checked before it is 
 """
 
 import argparse
+import random
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
@@ -13,6 +14,25 @@ import torch
 from timing import DTYPES, Call, check, cpu_seconds, gpu_seconds, host_seconds, operand, workloads
 
 import ck_tile_py as ck
+
+
+def other_rows(group: str, count: int, seed: int) -> list[list[int]]:
+    """Random shapes of one GPU group's kind."""
+    draw = random.Random(f"{group} {seed}")
+    widths = [2048, 3072, 3584, 4096, 5120, 6144, 8192, 11008, 13824, 18944]
+
+    def row() -> list[int]:
+        if group == "square":
+            return [128 * round(2 ** draw.uniform(2, 6))] * 3
+        if group == "prefill":
+            return [256 * draw.randint(8, 24), *draw.choices(widths, k=2)]
+        if group == "decode":
+            return [round(2 ** draw.uniform(0, 7)), *draw.choices(widths, k=2)]
+        if group == "streamk":
+            return [128 * draw.randint(2, 20), 128 * draw.randint(2, 20), 8192 * draw.randint(1, 6)]
+        return [draw.randint(2000, 6000), *(draw.randint(2000, 6000) | 1 for _ in "nk")]
+
+    return [row() for _ in range(count)]
 
 
 def pytorch_call(a: torch.Tensor, b: torch.Tensor, scales: dict[str, Any]) -> Call:
@@ -91,6 +111,7 @@ def main() -> None:
         help="the peer is our fastest kernel that shares no tile",
     )
     parser.add_argument("--stream-k", action="store_true", help="in place of the model's schedule")
+    parser.add_argument("--seed", type=int, help="as many random shapes, in place of the workloads")
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = options.tf32
@@ -100,6 +121,8 @@ def main() -> None:
     groups = (
         {g: rows["gemm"][g] for g in options.groups} if on_gpu else {"cpu": rows["cpu"]["gemm"]}
     )
+    if options.seed is not None and on_gpu:
+        groups = {name: other_rows(name, len(each), options.seed) for name, each in groups.items()}
     print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
     for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
         everything = []
