@@ -35,7 +35,7 @@ struct Declared {
     return find(name) ? *find(name) : sets.emplace_back(DeclaredSet{name});
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   std::list<DeclaredSet> sets;
   std::list<ckt::Kernel> kernels;  // Those that no table has.
 };

@@ -78,7 +78,7 @@ class Chooser {
 
   static inline thread_local const Call* current_call_ = nullptr;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::shared_ptr<const Policy> policy_;
   mutable uint64_t version_ = 0;
 };

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <ctime>
-#include <mutex>
 
 #include "access.hpp"
+#include "ckt/host/mutex.hpp"
 
 namespace ckt::dispatcher::detail {
 
@@ -25,7 +25,7 @@ struct RegistryState {
     return contents;
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   RegistryContents contents;
   uint64_t version = 0;  // Counts the changes.
   std::string auto_export_path;

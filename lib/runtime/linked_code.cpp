@@ -5,9 +5,9 @@
 
 #include <cerrno>
 #include <cstring>
-#include <mutex>
 
 #include "ckt/host/errors.hpp"
+#include "ckt/host/mutex.hpp"
 
 namespace ckt {
 namespace {
@@ -23,7 +23,7 @@ struct LinkedCodes {
     return *codes;
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::pair<std::string, CodeKind>, LinkedCode> by_kernel;
 };
 
