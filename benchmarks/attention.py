@@ -39,6 +39,19 @@ def other_rows(decodes: bool, seed: int) -> list[list[int]]:
     return rows
 
 
+def other_cpu_rows(decodes: bool, seed: int) -> list[list[int]]:
+    """The same, at sizes that take a core about a tenth of a second at most."""
+    draw, rows = random.Random(seed), []
+    for _ in range(6):
+        dim, group = draw.choice([64, 64, 80, 128, 128]), draw.choice([1, 1, 4])
+        length = draw.choice([256, 512, 777, 1024, 1536]) * (4 if decodes else 1)
+        heads = draw.choice([8, 12, 16])
+        batch = 4 if decodes else max(1024 // length, 1)
+        queries, causal = (1, 0) if decodes else (length, draw.randrange(2))
+        rows.append([batch, heads, heads // group, queries, length, dim, causal])
+    return rows
+
+
 def require_right(ratios: dict[str, float]) -> None:
     if not max(ratios.values()) <= 1:
         raise SystemExit(f"{ck.last_kernel()} is wrong; errors over their bounds: {ratios}")
@@ -170,7 +183,7 @@ def main() -> None:
         for kind in options.passes or (PASSES if on_gpu else ["forward"]):
             decodes = kind in ("decode", "paged")
             if options.seed is not None:
-                rows = other_rows(decodes, options.seed)
+                rows = (other_rows if on_gpu else other_cpu_rows)(decodes, options.seed)
             elif decodes:
                 rows = tables["attention"]["decode"]
             else:

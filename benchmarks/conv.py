@@ -47,6 +47,11 @@ def other_narrow_rows(seed: int) -> list[list[int]]:
     ]
 
 
+def for_cpu(row: list[int]) -> list[int]:
+    """The same layer on a thirty-second of the images."""
+    return [row[0] // 32, *row[1:]]
+
+
 def pytorch_result(direction: str, x: Any, w: Any, dy: Any, options: dict[str, Any]) -> Any:
     if direction == "forward":
         return torch.nn.functional.conv2d(x, w, **options)
@@ -123,7 +128,9 @@ def main() -> None:
         "--dtype", nargs="+", choices=DTYPES, help="default: bf16, and fp32 on the CPU"
     )
     parser.add_argument("--directions", nargs="+", choices=DIRECTIONS, default=DIRECTIONS)
-    parser.add_argument("--groups", nargs="+", default=["classic", "narrow"], help="of GPU rows")
+    parser.add_argument(
+        "--groups", nargs="+", help="default: classic and narrow, or cpu on the CPU"
+    )
     parser.add_argument("--channels-first", action="store_true", help="for the peer too")
     parser.add_argument("--seed", type=int, help="random layers in place of the workloads")
     options = parser.parse_args()
@@ -132,11 +139,14 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
     on_gpu, tables = options.device == "gpu", workloads()
-    groups = {name: tables["conv"][name] for name in options.groups}
-    groups = groups if on_gpu else {"cpu": tables["cpu"]["conv"]}
+    known = tables["conv"]
     if options.seed is not None:
-        makers = {"classic": other_rows, "narrow": other_narrow_rows}
-        groups = {name: makers[name](options.seed) for name in options.groups}
+        known = {"classic": other_rows(options.seed), "narrow": other_narrow_rows(options.seed)}
+    if not on_gpu:
+        known = {name: [for_cpu(row) for row in rows] for name, rows in known.items()}
+        known["cpu"] = tables["cpu"]["conv"]
+    usual = ["classic", "narrow"] if on_gpu or options.seed is not None else ["cpu"]
+    groups = {name: known[name] for name in options.groups or usual}
     print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
     for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
         for group, rows in groups.items():

@@ -10,6 +10,7 @@ from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 import torch
 from timing import DTYPES, Call, check, cpu_seconds, gpu_seconds, host_seconds, operand, workloads
 
@@ -33,6 +34,18 @@ def other_rows(group: str, count: int, seed: int) -> list[list[int]]:
         return [draw.randint(2000, 6000), *(draw.randint(2000, 6000) | 1 for _ in "nk")]
 
     return [row() for _ in range(count)]
+
+
+def other_cpu_rows(seed: int) -> list[list[int]]:
+    """Random shapes of the CPU rows' kinds: near squares, few rows by a weight, and odd sizes."""
+    draw, rows = random.Random(seed), []
+    for _ in range(3):
+        side = draw.choice([128, 256, 512, 1024])
+        rows.append([side * draw.randint(2, 4) // 2 for _ in range(3)])
+        weight = draw.choices([1024, 2048, 3072, 4096, 5120], k=2)
+        rows.append([draw.choice([1, 2, 4, 8, 16, 32, 64, 128]), *weight])
+        rows.append([draw.randint(100, 1500) for _ in range(3)])
+    return rows
 
 
 def pytorch_call(a: torch.Tensor, b: torch.Tensor, scales: dict[str, Any]) -> Call:
@@ -96,6 +109,22 @@ def report_host_time() -> None:
         print(f"host time, {label}: {ours * 1e6:.1f} us, torch.mm {peer * 1e6:.1f} us")
 
 
+def report_cpu_host_time(dtype: str) -> None:
+    """Of a product so small that the call is nearly all of its time."""
+    a, b, out = (operand(4, 4, order, dtype, "cpu") for order in "rcr")
+    peers: list[tuple[Any, list[Any]]] = [(torch.mm, [a, b, out])]
+    if dtype == "fp32":
+        peers.append((np.matmul, [each.numpy() for each in (a, b, out)]))
+    for peer, (a, b, out) in peers:
+        for label, keywords in (("with out=", {"out": out}), ("allocating", {})):
+            calls = [partial(call, a, b, **keywords) for call in (ck.gemm, peer)]
+            ours, theirs = host_seconds(calls, wait=lambda: None)
+            print(
+                f"{dtype} host time, {label}: {ours * 1e6:.2f} us,"
+                f" {peer.__name__} {theirs * 1e6:.2f} us  ratio {theirs / ours:.2f}"
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
@@ -123,6 +152,8 @@ def main() -> None:
     )
     if options.seed is not None and on_gpu:
         groups = {name: other_rows(name, len(each), options.seed) for name, each in groups.items()}
+    elif options.seed is not None:
+        groups = {"cpu": other_cpu_rows(options.seed)}
     print(f"{ck.devices()[on_gpu]!r}, PyTorch {torch.__version__}")
     for dtype in options.dtype or (["bf16"] if on_gpu else ["fp32", "bf16"]):
         everything = []
@@ -132,6 +163,8 @@ def main() -> None:
             everything += ratios
         if len(groups) > 1:
             print(f"{dtype} {options.layout} all: geometric mean {geometric_mean(everything):.3f}")
+        if not on_gpu:
+            report_cpu_host_time(dtype)
     if on_gpu:
         report_host_time()
 

@@ -97,28 +97,35 @@ def gpu_seconds(calls: Sequence[Call], repeat: int = 10, rounds: int = _ROUNDS) 
 
 
 def cpu_seconds(calls: Sequence[Call], budget: float = 0.1) -> list[float]:
-    """Each call's median time. The calls take turns of `budget` seconds."""
+    """Each call's median time. The calls take turns of `budget` seconds.
+
+    On one thread it is CPU time, which other processes disturb less, and the turns are shorter.
+    """
+    is_alone = torch.get_num_threads() == 1
+    clock, budget = (time.process_time, budget / 10) if is_alone else (time.perf_counter, budget)
     runs: list[list[float]] = [[] for _ in calls]
     for _ in range(_ROUNDS):
         for call, times in zip(calls, runs, strict=True):
             if sum(times) > 50 * budget:
                 continue  # Too slow to be the faster peer.
             # The previous library's threads spin for a while after its last call.
-            time.sleep(0.15)
+            time.sleep(0 if is_alone else 0.15)
             call()
-            deadline = time.perf_counter() + budget
-            while (start := time.perf_counter()) < deadline:
+            deadline = clock() + budget
+            while (start := clock()) < deadline:
                 call()
-                times.append(time.perf_counter() - start)
+                times.append(clock() - start)
     return [statistics.median(times) for times in runs]
 
 
-def host_seconds(calls: Sequence[Call], batch: int = 100) -> list[float]:
-    """Each GPU call's median time to be queued, in batches too short to fill the launch queue."""
+def host_seconds(
+    calls: Sequence[Call], batch: int = 100, wait: Call = torch.cuda.synchronize
+) -> list[float]:
+    """Each call's median time on the host, in batches too short to fill a GPU's launch queue."""
     runs: list[list[float]] = [[] for _ in calls]
     for _ in range(100):
         for call, times in zip(calls, runs, strict=True):
-            torch.cuda.synchronize()
+            wait()
             start = time.perf_counter()
             for _ in range(batch):
                 call()
