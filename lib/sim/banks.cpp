@@ -41,6 +41,7 @@ int BankRule::extra_cycles(WaveRequests requests) const {
     uint8_t counts[kMaxLanes] = {};
     int cycles = 1;
     for (const int lane : lanes) {
+      if (!requests[lane].value) continue;
       const uint32_t offset = requests[lane].offset;
       const uint32_t slot = (offset >> log2_bytes_) & (slots_ - 1);
       int index = 0;

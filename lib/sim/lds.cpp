@@ -69,9 +69,12 @@ template <uint32_t kBytes, bool kIsStore>
 void CheckedLds::access(WaveRequests requests) {
   constexpr uint32_t kGranules = kBytes / kGranuleBytes;
   const Stamp now = now_;
-  for (int lane = 0; const Request& request : requests) {
+  for (int lane = -1; const Request& request : requests) {
+    ++lane;
+    if (!request.value) continue;
     const uint32_t offset = request.offset;
-    check<kBytes, kIsStore>(lane++, offset);
+    check<kBytes, kIsStore>(lane, offset);
+    counts_.lds_bytes += kBytes;
     if constexpr (kIsStore) {
       std::fill_n(&last_writes_[offset / kGranuleBytes], kGranules, now);
       std::memcpy(&data_[offset], request.value, kBytes);
@@ -83,7 +86,6 @@ void CheckedLds::access(WaveRequests requests) {
       std::memcpy(request.value, &data_[offset], kBytes);
     }
   }
-  counts_.lds_bytes += kBytes * requests.size();
   counts_.bank_conflicts += bank_rules_[kBytes / 8 * 2 + kIsStore].extra_cycles(requests);
 }
 

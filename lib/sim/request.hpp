@@ -30,7 +30,7 @@ struct Request {
   Call call = Call::exit;
   uint32_t variant = 0;  // The width, count, opcode or mask: the same in all lanes.
   uint32_t offset = 0;
-  void* value = nullptr;
+  void* value = nullptr;  // Null in a lane that sits a store out.
   const void* a = nullptr;
   const void* b = nullptr;
 };

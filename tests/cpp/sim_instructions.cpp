@@ -289,6 +289,12 @@ TEST(lanes_conflict_only_within_a_phase) {
   CHECK(conflicts(gfx950, "lds_load_16", clash_with<28>) == 0);
 }
 
+TEST(a_lane_that_sits_a_store_out_is_neither_checked_nor_counted) {
+  CHECK(conflicts(gfx942, "lds_store_even", clash_with<4>) == 1);
+  CHECK(conflicts(gfx942, "lds_store_even", clash_with<5>) == 0);
+  CHECK(conflicts(gfx942, "lds_store_even", [](int lane) { return lane % 2 ? -1 : 0; }) == 0);
+}
+
 TEST(a_swizzle_removes_the_conflicts_of_an_operand_load) {
   // 16 rows of 128 bytes, of which a lane reads vector lane / 16.
   CHECK(conflicts(gfx942, "lds_load_16",

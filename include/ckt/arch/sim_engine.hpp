@@ -7,7 +7,7 @@
 namespace ckt::sim {
 
 // Raise this with any change below, so that a stale library is refused.
-inline constexpr uint32_t kEngineVersion = 4;
+inline constexpr uint32_t kEngineVersion = 5;
 
 enum class Family : uint32_t { cdna2, cdna3, cdna4, rdna3, rdna4 };
 
@@ -59,6 +59,7 @@ struct Engine {
   void (*barrier)() noexcept;
   void (*lds_load)(uint32_t bytes, uint32_t offset, void* value) noexcept;
   void (*lds_load_transposed)(uint32_t offset, void* value) noexcept;
+  // A lane whose `value` is null stores nothing.
   void (*lds_store)(uint32_t bytes, uint32_t offset, void* value) noexcept;
   void (*lds_store_async)(uint32_t wave_offset, void* value) noexcept;
   void (*wait_for_async_loads)(uint32_t pending) noexcept;

@@ -1,4 +1,5 @@
 // Kernels of one wave that access memory wherever a test tells them to.
+#include "ckt/arch/predicated.hpp"
 #include "test_kernel.hpp"
 
 namespace {
@@ -34,6 +35,10 @@ void touch_lds(const TestParams& params, Lds lds) {
   }
 }
 
+void store_from_even_lanes(const TestParams& params, Lds lds) {
+  lds_store_if<4>(thread_index() % 2 == 0, lds, read<uint32_t>(params.a, thread_index()), {});
+}
+
 // Reports what the workgroup found in LDS, and leaves zeros there.
 void read_fresh_lds(const TestParams& params, Lds lds) {
   const int lane = thread_index();
@@ -66,6 +71,7 @@ ONE_WAVE_KERNEL(lds_load_16, 32768, touch_lds<16, false>)
 ONE_WAVE_KERNEL(lds_store_4, 32768, touch_lds<4, true>)
 ONE_WAVE_KERNEL(lds_store_8, 32768, touch_lds<8, true>)
 ONE_WAVE_KERNEL(lds_store_16, 32768, touch_lds<16, true>)
+ONE_WAVE_KERNEL(lds_store_even, 32768, store_from_even_lanes)
 ONE_WAVE_KERNEL(read_fresh_lds_kernel, 256, read_fresh_lds)
 ONE_WAVE_KERNEL(large_lds_kernel, 163840, read_fresh_lds)
 ONE_WAVE_KERNEL(log_block_kernel, 0, log_block)

@@ -6,6 +6,7 @@
 // and then adds up, for each element of dx, the taps that land on it. No product is a zero's.
 #pragma once
 
+#include "ckt/arch/predicated.hpp"
 #include "ckt/wave/narrow/results.hpp"
 #include "ckt/wave/narrow/weight_rows.hpp"
 
@@ -203,7 +204,6 @@ struct StemData {
     }
   }
 
-  // The row after the last pair's takes those that are not wanted.
   CKT_DEVICE static void park(const Params& plan, Place strip, const Sums& sums, uint32_t start,
                               arch::Lds lds) {
     constexpr int kParked = smaller(Unit::kRun, 4);
@@ -213,7 +213,7 @@ struct StemData {
       CKT_UNROLL
       for (int e = 0; e < Unit::kValues; e += kParked) {
         if (m * kFragment + Unit::a_row(0, Unit::held_row(e)) >= plan.pairs) continue;
-        const int pair = smaller(m * kFragment + Unit::a_row(lane, Unit::held_row(e)), plan.pairs);
+        const int pair = m * kFragment + Unit::a_row(lane, Unit::held_row(e));
         CKT_UNROLL
         for (int n = 0; n < kColumnFragments; ++n) {
           const int pixel = n * kFragment + Unit::column(lane, e);
@@ -223,15 +223,17 @@ struct StemData {
             const bool exists = uint32_t(strip.column + pixel + i) < uint32_t(plan.dy.columns);
             values[i] = exists ? sums[m][n][e + i] : 0.0f;
           }
-          arch::lds_store<4 * kParked>(lds, start + pair * kStripPitch + pixel * 4,
-                                       bit_cast<arch::Words<4 * kParked>>(values));
+          arch::lds_store_if<4 * kParked>(pair < plan.pairs, lds,
+                                          start + pair * kStripPitch + pixel * 4,
+                                          bit_cast<arch::Words<4 * kParked>>(values));
         }
       }
     }
   }
 
   // `corner` is the first pixel of dx that the strip has all the taps of. It may be padding. A lane
-  // keeps one phase and channel, and takes it for several pixels of dy at once.
+  // keeps one phase and channel, and takes it for several pixels of dy at once. For a tap that it
+  // lacks it reads the spare row after the last pair's, and drops that.
   CKT_DEVICE static void add_taps(const Params& plan, Place corner, uint32_t start, arch::Lds lds) {
     const int32_t period = plan.period.divisor, abreast = plan.period.quotient(arch::kWaveSize);
     const int32_t team = plan.period.quotient(lane_index());
