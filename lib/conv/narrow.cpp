@@ -90,13 +90,29 @@ Place search(const Machine& machine, const Layer& layer, Planner planner, int bl
   return best;
 }
 
+using LayerKey = std::array<int64_t, 28>;
+constexpr size_t kMostKept = 1024;
+thread_local std::map<LayerKey, Place> kept_tiles;
+
 // A search takes far longer than a launch, so its answers are kept.
+template <class Search>
+Place kept_tile(const LayerKey& key, Search search) {
+  if (const auto found = kept_tiles.find(key); found != kept_tiles.end()) return found->second;
+  const Place tile = search();
+  const auto after = std::next(kept_tiles.emplace(key, tile).first);
+  // A full cache keeps its size. If a layer in use goes, its return pushes out the next one.
+  if (kept_tiles.size() > kMostKept) {
+    kept_tiles.erase(after == kept_tiles.end() ? kept_tiles.begin() : after);
+  }
+  return tile;
+}
+
 template <class Planner>
 auto best_plan(const Machine& machine, const Layer& layer, Planner planner) {
   const int blocks = machine.compute_units * layer.kernel.blocks_per_cu;
   if constexpr (kSameType<Planner, decltype(&plan_stem_data)>) return planner(layer, {}, blocks);
   const ConvParams& p = layer.problem;
-  std::array<int64_t, 28> key{
+  LayerKey key{
       reinterpret_cast<intptr_t>(&layer.kernel), blocks, p.images, p.groups, p.channels, p.filters};
   auto next = key.begin() + 6;
   for (const ConvAxis& a : {layer.down, layer.across}) {
@@ -111,13 +127,8 @@ auto best_plan(const Machine& machine, const Layer& layer, Planner planner) {
                              next)
                .out;
   }
-  constexpr size_t kMostKept = 1024;
-  thread_local std::map<decltype(key), Place> tiles;
-  if (tiles.size() >= kMostKept) tiles.clear();
-  auto found = tiles.find(key);
-  if (found == tiles.end())
-    found = tiles.emplace(key, search(machine, layer, planner, blocks)).first;
-  return planner(layer, found->second, blocks);
+  const Place tile = kept_tile(key, [&] { return search(machine, layer, planner, blocks); });
+  return planner(layer, tile, blocks);
 }
 
 // Calls action(the kernel's planner).
