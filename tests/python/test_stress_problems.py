@@ -52,6 +52,13 @@ def test_a_seed_gives_the_same_problem_in_another_process():
     )
 
 
+def test_a_run_that_is_out_of_time_fails_and_says_where_it_was():
+    command = [sys.executable, ROOT / "tests/stress", "problems", "--seed=7", "--seconds=0"]
+    output = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (output.returncode, output.stderr) == (1, "")
+    assert "The time ran out at seed 7 " in output.stdout
+
+
 def _last_byte(array):
     """Of the first element, where it holds the sign."""
     address = array.ctypes.data if isinstance(array, np.ndarray) else array.address

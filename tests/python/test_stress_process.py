@@ -56,11 +56,14 @@ def test_gpu_is_refused_to_a_child_of_fork_and_stays_the_parents():
 
 
 @needs_mallinfo
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=needs_torch)])
-def test_memory_is_flat(device):
-    samples = endurance.usage_over(30_000, device)
+# On a GPU the heap wavers by a few KB, which would be much for few calls.
+@pytest.mark.parametrize(
+    ("device", "count"), [("cpu", 30_000), pytest.param("gpu", 150_000, marks=needs_torch)]
+)
+def test_memory_is_flat(device, count):
+    samples = endurance.usage_over(count, device)
     # Other tests may be using the GPU.
-    assert endurance.leaks(samples, 30_000, has_gpu_alone=False) == [], samples
+    assert endurance.leaks(samples, count, has_gpu_alone=False) == [], samples
 
 
 @needs_mallinfo

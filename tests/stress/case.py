@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from support import DLPackView, Memories, _memory_of
+from support import Memories, _memory_of
 
 import ck_tile_py as ck
 from ck_tile_py import _measure
@@ -70,7 +70,9 @@ def _described(value):
         if not isinstance(view, np.ndarray):
             return view
         strides = tuple(stride // view.itemsize for stride in view.strides)
-        return f"{view.dtype}{list(view.shape)} by {strides} at {view.ctypes.data % 64}"
+        # NumPy leaves an empty view wherever its memory happens to start.
+        offset = view.ctypes.data % 64 if view.size else 0
+        return f"{view.dtype}{list(view.shape)} by {strides} at {offset}"
 
     return _each(describe, value)
 
@@ -134,8 +136,6 @@ class Arena(Memories):
                 return view
             origin = _memory_of(view).ctypes.data
             address = self._address + self._starts[origin] + view.ctypes.data - origin
-            if view.dtype == np.int64:  # No DeviceArray has that type.
-                return DLPackView(view, address, self._device.dlpack_device)
             return _as_device_array(view, self._device, address)
 
         return _each(move, value)

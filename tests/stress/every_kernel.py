@@ -31,7 +31,7 @@ def check_kernel(device, kernel):
         # An empty sum needs no kernel.
         if kernel.name in launched():
             return
-    raise AssertionError(f"{kernel} accepts none of {_MOST_TRIES} problems")
+    raise AssertionError(f"it accepts none of {_MOST_TRIES} problems")
 
 
 def _check_measuring(device):
@@ -51,8 +51,13 @@ def _check_measuring(device):
 def check_every_kernel(device):
     """Gives the number of built-in kernels, once all have been launched and were right."""
     arch = arch_of(device)
+    wrong = []
     for kernel in filter(can_run, kernels_of(arch).values()):
-        check_kernel(device, kernel)
+        try:
+            check_kernel(device, kernel)
+        except AssertionError as error:
+            wrong.append(f"{kernel}: {error}")
+    assert not wrong, "\n".join(wrong)
     if device != "cpu":
         _check_measuring(device)
     # No call can name a helper.

@@ -7,7 +7,7 @@ import os
 import threading
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, TimeoutError
 from dataclasses import dataclass, field
 
 from support import arch_of
@@ -111,15 +111,21 @@ def run_seeds(device, seeds, *, stream=None, by_lot=0.6, is_loud=False):
     return tally
 
 
-def run_in_processes(device, seeds, jobs):
-    """Gives each task's tally, in order. A crash raises BrokenProcessPool."""
+def run_in_processes(device, seeds, jobs, seconds=None):
+    """Gives each task's tally, in order. Raises BrokenProcessPool or TimeoutError."""
     # The references' BLAS threads would fight over the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     size = max(min(_SEEDS_IN_A_TASK, len(seeds) // jobs), 1)
     tasks = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    others = set(multiprocessing.active_children())
     # A GPU's runtime does not survive `fork`.
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), faulthandler.enable)
     try:
-        yield from pool.map(functools.partial(run_seeds, device), tasks)
+        yield from pool.map(functools.partial(run_seeds, device), tasks, timeout=seconds)
+    except TimeoutError:
+        # One may be stuck in a kernel.
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
