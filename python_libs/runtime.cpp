@@ -30,6 +30,8 @@ void translate_errors(const std::exception_ptr& thrown, void*) {
     std::rethrow_exception(thrown);
   } catch (const TypeError& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const SimulatorLimitError& error) {
+    raise("SimulatorLimitError", error);
   } catch (const UnsupportedError& error) {
     raise("UnsupportedError", error);
   } catch (const SimulationError& error) {

@@ -116,9 +116,9 @@ class Simulator final : public Device {
   void check_work(double flops, double bytes) const override {
     if (!chosen_blocks.empty()) return;
     if (flops <= uint64_t{1} << kLog2MaxFlops && bytes <= uint64_t{1} << kLog2MaxBytes) return;
-    throw UnsupportedError(join("this call needs ", flops, " FLOP, over whole tiles, and ", bytes,
-                                " bytes, and the limit of the ", info().name, " is 2^",
-                                kLog2MaxFlops, " FLOP and 2^", kLog2MaxBytes, " bytes a call"));
+    throw SimulatorLimitError(join("this call needs ", flops, " FLOP, over whole tiles, and ",
+                                   bytes, " bytes, and the limit of the ", info().name, " is 2^",
+                                   kLog2MaxFlops, " FLOP and 2^", kLog2MaxBytes, " bytes a call"));
   }
 
  private:

@@ -16,12 +16,17 @@ from pathlib import Path
 
 KERNELS = "kernels"
 TEMPS = "temps"
+COMPAT = "compat"
 
 _STEM = r"(?P<stem>(?P<kernel>\w+)-[0-9a-f]{24})"
 _ENTRY_FILE = re.compile(rf"{_STEM}(\.json|-[0-9a-f]{{8}}\.bin)")
 _LOCK_FILE = re.compile(rf"{_STEM}\.lock")
 _SCRATCH = re.compile(rf"\.compiling-({_STEM}-)?\w{{8}}")
 _SAVED_FILES = ("kernel.src", "kernel.s")
+_COMPAT_FILES = {
+    "libraries": re.compile(r".+-[0-9a-f]{16}\.json"),
+    "generated_kernels": re.compile(r"(gemm_\w+_(gfx|sm_)\w+|conv_\w+-conv_\w+)\.hpp"),
+}
 
 # An owner that takes longer may have been suspended, so the waiter compiles for itself.
 PATIENCE_SECONDS = 30.0
@@ -108,6 +113,15 @@ def saved_entries(root: Path) -> list[Entry]:
         Entry(match["kernel"], tuple(root / TEMPS / name / file for file in _SAVED_FILES))
         for name in _names_in(root / TEMPS)
         if (match := re.fullmatch(_STEM, name)) and not (root / TEMPS / name).is_symlink()
+    ]
+
+
+def compat_files(root: Path) -> list[Path]:
+    """What `ck_tile_py.compat` wrote. Scripts know these folders, and may keep their own there."""
+    return [
+        root / COMPAT / folder / name
+        for folder, pattern in _COMPAT_FILES.items()
+        for name in filter(pattern.fullmatch, _names_in(root / COMPAT / folder))
     ]
 
 

@@ -7,6 +7,10 @@ class UnsupportedError(ValueError):
     """A valid request that the named kernel or device cannot serve."""
 
 
+class SimulatorLimitError(UnsupportedError):
+    """A call that is too large for the simulator. Not public."""
+
+
 class DeviceError(RuntimeError):
     """A device that is absent, or that reported a failure."""
 

@@ -405,6 +405,21 @@ def test_the_command_shows_the_cache_and_clears_only_what_is_ours(cache, compile
     assert sorted(left) == sorted(theirs)
 
 
+def test_the_command_clears_the_files_of_cks_scripts_when_asked(cache, monkeypatch):
+    from ck_tile_py.compat import conv_utils, ctypes_utils, fmha_utils
+
+    monkeypatch.setenv("CK_TILE_COMPAT_DEVICE", "cpu")
+    assert ctypes_utils.setup_gemm_dispatcher(ctypes_utils.KernelConfig()).lib.path.is_file()
+    assert conv_utils.setup_conv_dispatcher_enhanced().success
+    assert fmha_utils.setup_fmha_dispatcher(fmha_utils.FmhaKernelConfig()).success
+    conv_utils.cleanup_conv()
+    (theirs := ctypes_utils.get_generated_kernels_dir() / "gemm_mine.hpp").touch()
+
+    assert "CK's scripts: 5 files" in ck_tile("cache clear")
+    assert "Deleted 5 files" in ck_tile("cache clear --compat")
+    assert [path for path in cache.rglob("*") if path.is_file()] == [theirs]
+
+
 def test_the_command_clears_tuning_results_when_asked(cache):
     run_python("ck.tune([ck.GemmProblem(8, 8, 8, 'fp32')], 'cpu')")
     assert "Tuning results: 1 file" in ck_tile("cache clear")

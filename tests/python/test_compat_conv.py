@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -74,6 +75,10 @@ def runner_of(*configs):
         registry.add(config)
     (runner,) = registry.build().values()
     return runner
+
+
+def refused(message):
+    return pytest.warns(RuntimeWarning, match=f"did not run: .*{re.escape(message)}")
 
 
 def older_config(**signature):
@@ -187,7 +192,8 @@ def test_the_configs_type_counts_however_the_script_keeps_it():
         assert np.array_equal(result.output.astype(np.float64), expected)
     bits = runner.run(x.view(np.uint16), w.view(np.uint16), PLAIN).output
     assert np.array_equal(bits.view(x.dtype).astype(np.float64), expected)
-    assert "bits of bf16" in runner_of(SMALL).run(x.view(np.uint16), w, PLAIN).error
+    with refused("bits of bf16"):
+        assert "bits of bf16" in runner_of(SMALL).run(x.view(np.uint16), w, PLAIN).error
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -223,7 +229,8 @@ def test_a_bad_call_is_reported_and_writes_nothing():
         ((x, w, replace(PLAIN, direction="up"), out), "direction is 'up'"),
         ((x, w, replace(PLAIN, stride_h=0), out), "stride"),
     ):
-        result = runner.run(*arguments)
+        with refused(message):
+            result = runner.run(*arguments)
         assert not result.success and message in result.error and not out.any()
 
 
@@ -248,7 +255,8 @@ def test_a_registry_selects_and_its_runner_has_every_kernel(device):
     result = runner.run(x, w, PLAIN, kernel=large)
     assert "compv3_cshuffle_intrawave_128x128x64" in result.kernel_name
     assert np.array_equal(result.output, expected)
-    assert "lacks" in runner.run(x, w, PLAIN, kernel=replace(SMALL, pipeline="mem")).error
+    with refused("lacks"):
+        assert "lacks" in runner.run(x, w, PLAIN, kernel=replace(SMALL, pipeline="mem")).error
 
 
 def test_json_loses_nothing_and_other_forms_are_refused():
@@ -272,8 +280,9 @@ def test_json_loses_nothing_and_other_forms_are_refused():
 def test_cks_nominal_tile_is_valid_and_fitted():
     result = gu.validate_grouped_conv_config(gu.get_grouped_conv_default_config().to_dict())
     assert result.is_valid and "tile_k: 128 -> 64" in result.warnings[1]
-    for arch in ("gfx942", "gfx1100"):
-        (name,) = runner_of(gu.GroupedConvKernelConfig(arch=arch)).lib.kernel_names()
+    rdna = gu.GroupedConvKernelConfig(arch="gfx1100", warp_tile_m=16, warp_tile_n=16)
+    for config in (gu.GroupedConvKernelConfig(), rdna):
+        (name,) = runner_of(config).lib.kernel_names()
         assert "_compv4_" in name and "x128x" in name and "_2x2x1_" in name
 
 
@@ -308,6 +317,25 @@ def test_corrections_change_only_what_is_wrong():
         cu.auto_correct_conv_config(arch="gfx9000")
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_the_older_validation_takes_a_direction(direction):
+    assert cu.validate_conv_config(direction=direction).is_valid
+    values, _, _ = cu.auto_correct_conv_config(scheduler="interwave", direction=direction)
+    assert (values["scheduler"], values["direction"]) == ("intrawave", direction)
+    assert "direction is 'up'" in cu.validate_conv_config(direction="up").errors[0]
+
+
+def test_a_correction_that_no_result_carries_is_a_warning():
+    with pytest.warns(SubstitutionWarning, match="pipeline: 'compv5' -> 'compv"):
+        runner_of(replace(SMALL, pipeline="compv5"))
+
+    registry, config = cu.ConvRegistry(), older_config()
+    config.algorithm.scheduler = "interwave"
+    registry.register_kernel(config)
+    with pytest.warns(SubstitutionWarning, match="scheduler: 'interwave' -> 'intrawave'"):
+        assert cu.ConvDispatcher(registry).is_supported(PLAIN)
+
+
 def test_a_failed_build_gives_no_runner(device, monkeypatch):
     def fail(kernels, **options):
         if kernels:
@@ -332,7 +360,8 @@ def test_libraries_of_two_targets_differ_and_foreign_ones_are_refused(tmp_path):
         (path := tmp_path / "lib.so").write_bytes(content)
         runner = gu.GpuGroupedConvRunner(path)
         assert not runner.is_available() and message in runner.get_init_error()
-        assert message in cu.GpuConvRunner(path).run(*case(PLAIN)[:2], PLAIN)["error"]
+        with refused(message):
+            assert message in cu.GpuConvRunner(path).run(*case(PLAIN)[:2], PLAIN)["error"]
 
 
 def test_the_older_runner_takes_the_kernel_that_was_generated(device, tmp_path):
@@ -386,7 +415,8 @@ def test_a_bias_and_a_clamp_are_applied(calls):
     result = cu.ConvDispatcher(registry).run(x, w, PLAIN, bias=bias)
     assert np.array_equal(result["output"], np.clip(expected + bias, -3, 5))
     assert calls[0]["schedule"] == ck.SplitK(3)
-    assert "bias is None" in cu.ConvDispatcher(registry).run(x, w, PLAIN)["error"]
+    with refused("bias is None"):
+        assert "bias is None" in cu.ConvDispatcher(registry).run(x, w, PLAIN)["error"]
 
 
 @pytest.mark.parametrize(
@@ -429,8 +459,8 @@ def test_the_older_setups_correct_or_refuse():
     x, dy, expected = case(replace(PLAIN, direction="bwd_weight"))
     result = cu.GpuConvBwdWeightRunner().run(x, dy, cu.ConvProblem(**SIZES))
     assert np.array_equal(result["output"], expected)
-    refused = cu.setup_conv_dispatcher_enhanced(**options, auto_correct=False)
-    assert not refused.success and "interwave" in refused.error
+    strict = cu.setup_conv_dispatcher_enhanced(**options, auto_correct=False)
+    assert not strict.success and "interwave" in strict.error
 
 
 def test_the_older_runners_timing_has_its_effect(monkeypatch):

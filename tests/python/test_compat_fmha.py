@@ -39,7 +39,7 @@ AHEAD = np.arange(21) - np.arange(9)[:, None]
 FEATURES = {
     "plain": ({}, {}, {}),
     "top left": ({"mask_type": 1}, {}, {"bias": AHEAD <= 0}),
-    "bottom right": ({"mask_type": "bottom_right"}, {}, {"bias": AHEAD <= 12}),
+    "bottom right": ({"mask_type": "b"}, {}, {"bias": AHEAD <= 12}),
     "causal window": ({"mask_type": 2, "window_left": 3}, {}, {"bias": abs(AHEAD - 10.5) < 2}),
     "window": ({"mask_type": 3, "window_left": 1, "window_right": 1}, {}, {"window": (1, 1)}),
     "top left window": (
@@ -204,7 +204,8 @@ def test_a_scripts_own_pages_are_read(runner):
     for family, table in (("pagedkv", rows), ("batch_prefill", np.array([5, 1, 0, 6, 3]))):
         options = {"api_family": family, "block_table": table, "seqlens_k": [13, 21]}
         assert_close(output(runner.run(Q, k_pool, v_pool, PROB, **options)), expected)
-    assert "vectorized" in runner.run(Q, k_pool[..., None], v_pool, PROB, **options).error
+    with pytest.warns(RuntimeWarning, match="did not run"):
+        assert "vectorized" in runner.run(Q, k_pool[..., None], v_pool, PROB, **options).error
 
 
 @pytest.mark.parametrize("rope", [1, 2])
@@ -229,7 +230,9 @@ def test_appendkv_writes_the_cache(runner, rope):
     alone = runner.run(Q, *new.values(), PROB, api_family="appendkv", seqlen_knew=9)
     assert_close(output(alone), ck.reference.attention(Q, *new.values()))
     caches["v_cache"] = V.astype(np.float32)
-    assert "in place" in runner.run(Q, *new.values(), PROB, **options, **caches, **tables).error
+    with pytest.warns(RuntimeWarning, match="did not run"):
+        result = runner.run(Q, *new.values(), PROB, **options, **caches, **tables)
+    assert "in place" in result.error
 
 
 def test_gradients_take_every_feature(runner):
@@ -329,8 +332,22 @@ def test_a_call_that_the_config_does_not_describe_is_substituted():
     ],
 )
 def test_a_bad_call_is_reported(options, message):
-    result = fu.FmhaRunner.from_prebuilt().run(Q, K, V, **{"prob": PROB, **options})
+    with pytest.warns(RuntimeWarning, match="did not run") as caught:
+        result = fu.FmhaRunner.from_prebuilt().run(Q, K, V, **{"prob": PROB, **options})
     assert not result.success and result.output is None and message in result.error
+    assert result.error in str(caught[0].message)
+
+
+def test_a_config_takes_each_of_cks_spellings():
+    off = {"mask": "no_mask", "bias": "no_bias", "qscale": "no_scale", "vlayout": "row_major"}
+    on = {"mask": "window_generic", "bias": "elementwise_bias", "rope": "half_rotated"}
+    on |= {"family": "bwd", "pipeline": "batch_prefill_async"}
+    configs = [fu.FmhaKernelConfig("bwd", **off), fu.FmhaKernelConfig(**on)]
+    setups = fu.setup_multiple_fmha_dispatchers(configs)
+    assert [(each.error, "_terms" in each.kernel_name) for each in setups] == [
+        ("", False),
+        ("", True),
+    ]
 
 
 def test_a_misspelt_keyword_is_not_ignored():

@@ -71,6 +71,12 @@ DECL_KERNEL_SET(corrected,
 DECL_KERNEL_SET(wild, .add(Signature(), Algorithm().tile(64, 64, 32).wave(ANY_INT, ANY_INT)
     .warp(32, 32).pipeline("compv3"), ANY));
 DECL_KERNEL_ALL(bf16, crr);
+using Sig = grouped_conv_decl::GroupedConvSignature;
+DECL_KERNEL_SET(as_in_ck,
+    .add(Sig().layout("nhwgc"), grouped_conv_decl::GroupedConvAlgorithm().tile(1, 128, 64))
+    .add(fmha_decl::FmhaKernelDecl(fmha_decl::FmhaSignature().mask("no_mask"), {}, "gfx950"))
+    .add(decl::KernelDecl({}, decl::Algorithm().tile(64, 64, 32), decl::ANY)));
+DECL_GROUPED_CONV_KERNEL_ALL(bf16, nhwgc);
 DECL_GROUPED_CONV_KERNEL_SET(conv, .add("bf16", "nhwc", "bwd_data", 64, 32)
     .add(GroupedConvSignature().dtype("fp16").conv_type("bwd_weight").dims(3),
          GroupedConvAlgorithm().tile(64, 64, 32).vector_sizes(4, 8, 8).pipeline("mem")
@@ -180,7 +186,8 @@ def declarations(tmp_path_factory):
 
 
 def test_the_compiler_decides_what_is_declared(declarations):
-    sets = ["computed", "issue", "filled", "corrected", "wild", "default", "conv", "fmha"]
+    sets = ["computed", "issue", "filled", "corrected", "wild", "default", "as_in_ck"]
+    sets += ["bf16_nhwgc_all", "conv", "fmha"]
     assert list(declarations) == sets
     assert len(declarations["computed"]) == 101
     assert declarations["computed"][0].members["tile_m"] == 64
@@ -205,6 +212,12 @@ def test_declarations_are_filled_corrected_and_expanded(declarations):
     names, _ = read("default")
     assert ck.select(ck.GemmProblem(4096, 4096, 4096, "bf16", "crr"), "gfx950").name in names
     assert all("_bf16_crr_" in name for name in names)
+
+    (conv, *others), notes = read("as_in_ck")
+    assert conv.endswith("_128x128x64_2x2x1_32x32x16") and not notes
+    starts = [name.partition("_fp16")[0] for name in (*others, *read("bf16_nhwgc_all")[0])]
+    assert starts[:3] == ["attention_gfx950", "gemm_gfx90a", "gemm_gfx950"]
+    assert [name[:16] for name in starts[3:]] == ["conv_gfx90a_bf16", "conv_gfx950_bf16"]
 
     first, *swept = read("conv")[0]
     assert first.startswith("conv_backward_data_gfx942_bf16") and "x64x32_" in first

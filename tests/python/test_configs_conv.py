@@ -125,14 +125,14 @@ def test_cks_registry():
     )
 
 
-def test_cks_default_tile_is_corrected():
+def test_cks_nominal_tile_m_is_filled_in():
     document = edited("ck_conv_registry.json", "kernels.0.algorithm.tile_m", 1)
     document["kernels"][1]["algorithm"]["num_groups_to_merge"] = 4
-    with pytest.warns(UserWarning, match=r"(?s)merge: our kernels have no such.*tile_m: 1 -> 64"):
-        assert [kernel.config.tile_m for kernel in read(document)] == [64, 64]
+    with pytest.warns(UserWarning, match="merge: our kernels have no such"):
+        assert [kernel.config.tile_m for kernel in read(document)] == [128, 64]
     document["kernels"][0]["algorithm"]["tile_k"] = 128
-    with pytest.warns(UserWarning, match=r"tile_k: 128 -> 64 \(it needs 98304 bytes of LDS"):
-        read(document)
+    with pytest.warns(UserWarning, match=r"tile_k: 128 -> 64 \(it needs \d+ bytes of LDS"):
+        assert next(iter(read(document))).config.tile_m == 128
 
 
 @pytest.mark.parametrize(

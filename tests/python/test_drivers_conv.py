@@ -7,6 +7,8 @@ from support import GPU, arch_of, needs_gpu
 
 import ck_tile_py as ck
 from ck_tile_py import _conv_validation, _kernel
+from ck_tile_py._cli.drivers import conv as conv_driver
+from ck_tile_py._cli.drivers import trial
 from ck_tile_py._measuring import conv_workload
 from ck_tile_py._measuring.workload import Workload
 
@@ -142,6 +144,19 @@ def test_online_loads_the_file_that_it_compiled(calls, monkeypatch, device):
     assert online["status"] == usual["status"] == "passed"
     assert not calls[-1].kernel._native.code
     assert [str(each.path) for each in provided] == [online["notes"]["online"].split(", ")[0]]
+
+
+@pytest.mark.filterwarnings("always")
+def test_online_with_no_gpu_takes_the_simulator_if_it_can(monkeypatch):
+    monkeypatch.setattr(conv_driver, "devices", lambda: ck.devices()[:1])
+    found = report("conv -c=16 -k=16 -g=16 -h=8 -w=8 --online")
+    assert found["simulated"] and found["status"] == "passed" and "online" in found["notes"]
+
+    # It counts whole tiles, so little real work is over the limit.
+    monkeypatch.setattr(trial, "devices", conv_driver.devices)
+    done = ck_tile(f"conv -n=1 -c=1 -k=1 -h=300 -w=300 -y=32 -x=32 --online --sample 8 {QUICK}")
+    assert "a built-in kernel of the CPU runs" in done.stderr
+    assert "conv_cpu_" in done.stdout and "TFLOP/s" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,26 @@
 
 namespace ckt::dispatcher {
 
+namespace detail {
+
+template <class What, class How>
+struct Declaration {
+  What signature = {};
+  How algorithm = {};
+  std::string_view arch = "gfx942";
+
+  constexpr Declaration() = default;
+  constexpr Declaration(const What& what, const How& how, std::string_view target = "gfx942")
+      : signature(what), algorithm(how), arch(target) {}
+};
+
+}  // namespace detail
+
+// The three arguments of KernelSet::add, as one.
+using KernelDecl = detail::Declaration<Signature, Algorithm>;
+using GroupedConvKernelDecl = detail::Declaration<GroupedConvSignature, GroupedConvAlgorithm>;
+using FmhaKernelDecl = detail::Declaration<FmhaSignature, FmhaAlgorithm>;
+
 // Declarations of any operations. Only a macro below makes the build generate them.
 class KernelSet {
   using Word = std::string_view;
@@ -24,6 +44,10 @@ class KernelSet {
   constexpr KernelSet& add(const FmhaSignature& what, const FmhaAlgorithm& how,
                            Word arch = "gfx942") {
     return declare("fmha", what.json(), how.json(), arch);
+  }
+  template <class What, class How>
+  constexpr KernelSet& add(const detail::Declaration<What, How>& one) {
+    return add(one.signature, one.algorithm, one.arch);
   }
   constexpr KernelSet& add(Word dtype, Word layout, int tile_m, int tile_n, int tile_k,
                            Word arch = "gfx942") {
@@ -103,11 +127,25 @@ using FmhaKernelSetRegistry = KernelSetRegistry;
 using KernelSignature = Signature;
 using KernelAlgorithm = Algorithm;
 
-// Composable Kernel's programs name these through it.
+// Composable Kernel's programs name the builders through one namespace for each family.
 namespace decl {
-using dispatcher::Algorithm;
-using dispatcher::Signature;
+using dispatcher::ANY, dispatcher::ANY_INT;
+using dispatcher::KernelSet, dispatcher::KernelSetRegistry;
+using dispatcher::Signature, dispatcher::Algorithm, dispatcher::KernelDecl;
 }  // namespace decl
+
+namespace grouped_conv_decl {
+using dispatcher::ANY, dispatcher::ANY_INT;
+using dispatcher::GroupedConvKernelDecl, dispatcher::GroupedConvKernelSet;
+using dispatcher::GroupedConvKernelSetRegistry;
+using dispatcher::GroupedConvSignature, dispatcher::GroupedConvAlgorithm;
+}  // namespace grouped_conv_decl
+
+namespace fmha_decl {
+using dispatcher::ANY, dispatcher::ANY_INT;
+using dispatcher::FmhaKernelSet, dispatcher::FmhaKernelSetRegistry;
+using dispatcher::FmhaSignature, dispatcher::FmhaAlgorithm, dispatcher::FmhaKernelDecl;
+}  // namespace fmha_decl
 
 // Adds the declared kernels of one target, or of ANY. Gives how many were new.
 size_t register_generated_kernels(Registry& registry, std::string_view arch = ANY);
@@ -139,5 +177,11 @@ bool announce(const char* set, const char* record);
 #define DECL_KERNEL_SIMPLE(dtype, layout, tile_m, tile_n, tile_k) \
   DECL_KERNEL(#dtype, #layout, tile_m, tile_n, tile_k)
 #define DECL_KERNEL_ALL(dtype, layout) DECL_KERNEL_SET(default, .add_built_in(#dtype, #layout))
+
+// The set <dtype>_<layout>_all: the default forward convolution, for the build's targets.
+#define DECL_GROUPED_CONV_KERNEL_ALL(type, order)                                         \
+  CKT_DECLARE(CKT_JOIN(ckt_record_, __COUNTER__), #type "_" #order "_all",                \
+              .add(::ckt::dispatcher::GroupedConvSignature().dtype(#type).layout(#order), \
+                   ::ckt::dispatcher::GroupedConvAlgorithm(), "*"))
 
 #define REGISTER_GENERATED_KERNELS(...) ::ckt::dispatcher::register_generated_kernels(__VA_ARGS__)

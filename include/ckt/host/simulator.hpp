@@ -4,7 +4,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "ckt/host/errors.hpp"
+
 namespace ckt {
+
+// A call that is too large to simulate, which a caller may send to another device.
+struct SimulatorLimitError : UnsupportedError {
+  using UnsupportedError::UnsupportedError;
+};
 
 struct SimulatorCounts {
   uint64_t bank_conflicts = 0;       // Extra LDS cycles.

@@ -94,6 +94,7 @@ def read_conv(entry: Node, usual_targets: Sequence[str], notes: list[str]) -> Sw
         axes = [[{**first, "arch": arch, **each} for arch in targets for each in types]]
         for key in (key for key in _KEYS if key in listed):
             axes.append([_fields(key, node) for node in read_options(members[key], most)])
+        axes = [list(map(_without_nominal_rows, axis)) for axis in axes]
         # CK's own defaults break our rules, so to prune a lone config would leave nothing.
         is_lone = all(len(axis) == 1 for axis in axes[1:]) and not Sweep(axes).wildcards
         return Sweep(axes, entry.place, preferred=_DEFAULTS, is_always_corrected=is_lone)
@@ -109,6 +110,11 @@ def read_conv(entry: Node, usual_targets: Sequence[str], notes: list[str]) -> Sw
             elif sum(option.integer(0, 1 << 16) > 1 for option in options):
                 notes.append(f"{node.place}: our kernels have no such setting, so it has no effect")
     return sweep(None)
+
+
+def _without_nominal_rows(fields: Fields) -> Fields:
+    """CK's usual tile_m of 1 is no kernel's. The nearest valid one would be the thinnest."""
+    return {name: value for name, value in fields.items() if (name, value) != ("tile_m", 1)}
 
 
 def _flattened(entry: Node) -> dict[str, Node]:

@@ -24,9 +24,20 @@ _AS_QR = (
     *("bwd", "appendkv", "splitkv_combine"),
 )
 # The rules correct these.
-_OTHER_PIPELINES = ("qr_async", "qr_async_trload", "qr_async_trload_v3", "v3", "qs")
+_OTHER_PIPELINES = (
+    *("qr_async", "qr_async_trload", "qr_async_trload_v3", "v3", "qs"),
+    "batch_prefill_async",
+)
 _FP8_TYPES = ("fp8", "fp8bf16", "fp8fp16", "fp8fp32")
-_MASKS = ("no", "top_left", "causal", "bottom_right", "generic", "window")
+# Each of CK's spellings, with its number there.
+MASKS = {
+    **dict.fromkeys(("no", "no_mask"), 0),
+    **dict.fromkeys(("top_left", "causal", "t"), 1),
+    **dict.fromkeys(("bottom_right", "b"), 2),
+    **dict.fromkeys(("generic", "window", "window_generic", "g"), 3),
+}
+BIASES = {"no": 0, "no_bias": 0, "bias": 1, "elementwise": 1, "elementwise_bias": 1, "alibi": 2}
+ROPES = {"none": 0, "no": 0, "inter": 1, "interleaved": 1, "half": 2, "half_rotated": 2}
 _DROPOUTS = ("", "no", *(f"dropout_wg{n}{s}" for n in (16, 32) for s in ("", "_storerandval")))
 
 # Each list of sizes, with the lengths that it may have, and our fields for its first few.
@@ -67,17 +78,17 @@ _SERVED: dict[str, Callable[[Node], object]] = {
     **dict.fromkeys(("padding", "pad_s", "pad_sk", "pad_d", "pad_dv"), _padding),
     **dict.fromkeys(("name", "identifier", "tile_tag"), Node.text),
     "mode": _among("batch", "group"),
-    "vlayout": _among("r", "c", "row", "col"),
-    "mask": _among(*_MASKS, "s_no", "s_mask"),
-    "qscale": _among("no", "pertensor", "blockscale", "kv_blockscale"),
-    "rope": _among("none", "no", "inter", "half"),
+    "vlayout": _among("r", "c", "row", "col", "row_major", "col_major"),
+    "mask": _among(*MASKS, "s_no", "s_mask"),
+    "qscale": _among("no", "no_scale", "pertensor", "blockscale", "kv_blockscale"),
+    "rope": _among(*ROPES),
     "kv_memory_layout": _among("vectorized", "linear"),
     "kv_lookup_table": _among("vllm", "sglang"),
 }
 # Whether each asks for a kernel with score terms.
 _TERMS: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(("dropout", "logits", "store_randval"), Node.boolean),
-    "bias": lambda node: node.word(("no", "bias", "elementwise", "alibi")) != "no",
+    "bias": lambda node: BIASES[node.word(tuple(BIASES))] > 0,
     "dropout_variant": lambda node: node.word(_DROPOUTS).startswith("dropout"),
 }
 # These change CK's speed but not its results, and we have no such setting.

@@ -29,8 +29,6 @@ _GEMM_KEYS = (
     *("preshuffle", *ck_words.TRAITS, *_GEMM_FIELDS),
 )
 _CONV_TYPES = ("input", "weight", "output", "acc")
-# CK's C++ spells these otherwise than its files.
-_FMHA_WORDS = dict.fromkeys(("no_mask", "no_bias", "no_scale"), "no")
 _FMHA_WILDCARDS = {
     "pipeline": "pipeline",
     **{f"tile_{side}0": f"tile_{side}" for side in "mn"},
@@ -172,7 +170,7 @@ def _read_conv(members: dict[str, Any], archs: Sequence[str], found: KernelSet) 
 def _read_fmha(members: dict[str, Any], archs: Sequence[str], found: KernelSet) -> list[Sweep]:
     wild = {ours: ANY for key, ours in _FMHA_WILDCARDS.items() if members.get(key) == ANY}
     plain = {
-        key: _FMHA_WORDS.get(value, value)
+        key: value
         for key, value in members.items()
         if value != ANY or key.startswith(("family", "data_type", "hdim"))
     }

@@ -18,11 +18,11 @@ from ._conv_codegen import (
     remember,
 )
 from ._conv_config import ArchInfo, ConvAlgorithm, ConvKernelConfig, ConvSignature
-from ._conv_kernels import ConvChoice
+from ._conv_kernels import ConvChoice, warn_if_corrected
 from ._conv_problems import ConvProblem
 from ._conv_runners import ConvDispatcherLib, GpuConvRunner
 from ._conv_validation import judged
-from ._execution import detect_gpu_arch, prepare
+from ._execution import detect_gpu_arch, failure, prepare
 from ._own_choice import FAILURES
 
 
@@ -96,7 +96,7 @@ class ConvDispatcher:
         try:
             path = save_choices("conv", [self._best(problem, dtype_of(input_np))])
         except FAILURES as error:
-            return {"success": False, "error": str(error)}
+            return {"success": False, "error": failure("the convolution", error)}
         runner = GpuConvRunner(path, warmup=0, repeat=1)
         return runner.run(input_np, weight_np, problem, output_np, bias=bias)
 
@@ -109,9 +109,12 @@ class ConvDispatcher:
         choices, refusals = [], []
         for config in self._registry.get_kernels():
             try:
-                choices.append(choice_of(config)[0])
+                choice, corrections = choice_of(config)
             except FAILURES as error:
                 refusals.append(error)
+                continue
+            warn_if_corrected(choice, corrections)
+            choices.append(choice)
         if refusals and not choices:
             raise refusals[0]
         if not choices and (lib := self._lib or self._registry._lib):

@@ -11,10 +11,12 @@ from .._generator.conv import DIRECTIONS, is_tensor_layout
 from .._kernel import Kernel
 from ._configs import nearest_kernel
 from ._dtypes import dtype_on
+from ._execution import warn
 from ._refusals import refusal
 
 VARIANTS = dict(zip(CONV_OPS, ("forward", "bwd_data", "bwd_weight"), strict=True))
 _TILE = ("tile_m", "tile_n", "tile_k")
+_FITTED = "CK's nominal tile, with tile_m 1, is fitted to the waves and the LDS"
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,15 @@ def nearest_conv_kernel(
         if not changes:
             break
     kernel = min(trials, key=lambda trial: trial[0])[1] if trials else plain
-    reason = "CK's nominal tile, with tile_m 1, is fitted to the waves and the LDS"
     sizes = {name: getattr(kernel.config, name) for name in _TILE if name in given}
     changed = (name for name in sizes if sizes[name] != given[name])
-    return kernel, errors, [Correction(name, given[name], sizes[name], reason) for name in changed]
+    return kernel, errors, [Correction(name, given[name], sizes[name], _FITTED) for name in changed]
+
+
+def warn_if_corrected(choice: ConvChoice, corrections: list[Correction]) -> None:
+    """For a caller that has no other way to report them. A fitted tile was no fault."""
+    if faults := [str(each) for each in corrections if each.reason != _FITTED]:
+        warn(f"{choice.name} was corrected to {choice.kernel}: {'; '.join(faults)}")
 
 
 def _shallower(tile: Mapping[str, Any]) -> list[dict[str, Any]]:

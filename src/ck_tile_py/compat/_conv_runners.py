@@ -14,7 +14,7 @@ from ._conv_codegen import generated
 from ._conv_kernels import ConvChoice, conv_dtype, op_of
 from ._conv_library import ConvLibrary
 from ._conv_problems import ConvProblem, ConvSizes
-from ._execution import warn
+from ._execution import failure, warn
 from ._own_choice import FAILURES
 
 
@@ -87,7 +87,7 @@ class GpuConvRunner:
         device. A simulated run's time and rate are NaN.
         """
         if self._lib is None:
-            return {"success": False, "error": self._error}
+            return {"success": False, "error": failure("the convolution", self._error)}
         timing = {name: getattr(self, name) for name in ("warmup", "repeat", "timer")}
         # CK rotates its buffers so that the caches are cold.
         timing["flush_cache"] = bool(self.flush_cache) or self.rotating_count > 1
@@ -95,7 +95,7 @@ class GpuConvRunner:
             choice = self._lib._choice_for(problem, dtype_of(input_np), bias is not None)
             run = convolve(choice, problem, input_np, weight_np, output_np, bias, **timing)
         except FAILURES as error:
-            return {"success": False, "error": str(error)}
+            return {"success": False, "error": failure("the convolution", error)}
         return {
             **{"success": True, "output": run.value},
             **{"time_ms": run.time_ms, "tflops": run.tflops(problem._flops)},
@@ -184,10 +184,7 @@ def run_conv_on_gpu(
 ) -> dict[str, Any] | None:
     """A runner's result; None, with a warning, if it failed."""
     result = GpuConvRunner().run(input_np, weight_np, problem)
-    if result["success"]:
-        return result
-    warn(f"the convolution did not run: {result['error']}", RuntimeWarning)
-    return None
+    return result if result["success"] else None
 
 
 def run_conv_example(

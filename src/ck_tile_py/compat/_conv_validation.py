@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._conv_problem import FORWARD
 from .._errors import ConfigError, UnsupportedError
 from .._generator.ck_words import TRAITS
 from .._generator.config import SHAPES
@@ -61,9 +60,14 @@ def validate_conv_config(
     warp_k: int = 16,
     dtype: str = "fp16",
     arch: str = "gfx942",
+    direction: str = "forward",
 ) -> ConvValidationResult:
-    """Whether some forward kernel has these values."""
-    fields: dict[str, Any] = {"op": FORWARD, "arch": arch, "dtype": dtype}
+    """Whether some kernel of this direction has these values."""
+    try:
+        op = op_of("direction", direction)
+    except ConfigError as error:
+        return ConvValidationResult(False, [str(error)])
+    fields: dict[str, Any] = {"op": op, "arch": arch, "dtype": dtype}
     fields |= {"pipeline": pipeline, "scheduler": scheduler, "epilogue": epilogue}
     fields |= {"wave_m": wave_m, "wave_n": wave_n, "wave_k": wave_k}
     fields |= {"warp_tile_m": warp_m, "warp_tile_n": warp_n, "warp_tile_k": warp_k}
@@ -82,11 +86,12 @@ def auto_correct_conv_config(
     warp_k: int = 16,
     dtype: str = "fp16",
     arch: str = "gfx942",
+    direction: str = "forward",
     verbose: bool = False,
 ) -> tuple[dict[str, Any], bool, list[str]]:
     """The nearest valid arguments, whether any changed, and why.
 
-    A type or a target is never guessed: a wrong one raises ConfigError.
+    A type, a target or a direction is never guessed: a wrong one raises ConfigError.
     """
     given = {name: value for name, value in locals().items() if name != "verbose"}
     result = validate_conv_config(**given)

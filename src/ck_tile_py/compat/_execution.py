@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from .._devices import Device, devices
-from .._errors import BuildError, DeviceError, UnsupportedError, publish
+from .._errors import BuildError, DeviceError, SimulatorLimitError, publish
 from .._generator.config import KernelConfig
 from .._generator.targets import CPU, canonical_arch
 from .._kernel import Kernel, _caller_level, compile_all, last_kernel
@@ -23,8 +23,6 @@ from .._measuring.timing import benchmark
 from .._problems import whole_number
 
 DEVICE_VARIABLE = "CK_TILE_COMPAT_DEVICE"
-# From the refusal in lib/sim/device.cpp.
-_OVER_THE_LIMIT = "and the limit of the"
 
 _Value = TypeVar("_Value")
 
@@ -129,9 +127,7 @@ def execute(
         try:
             value = call(device=place.device, kernel=kernel)
             return Run(value, last_kernel(), place.device, True, (math.nan,))
-        except UnsupportedError as error:
-            if _OVER_THE_LIMIT not in str(error):
-                raise
+        except SimulatorLimitError:
             place = Placement(CPU, False, "the problem is too large for the simulator")
 
     def placed() -> _Value:
@@ -154,6 +150,12 @@ def execute(
 def warn(message: str, category: type[Warning] = SubstitutionWarning) -> None:
     """At the script's own line."""
     warnings.warn(message, category, stacklevel=_caller_level())
+
+
+def failure(what: str, error: object) -> str:
+    """A result's `error`. It warns too, as scripts often print only that a run failed."""
+    warn(f"{what} did not run: {error}", RuntimeWarning)
+    return str(error)
 
 
 def prepare(kernels: list[Kernel], jobs: int | None = None) -> list[str]:

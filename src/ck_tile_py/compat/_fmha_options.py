@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import UnsupportedError
+from .._generator.ck_fmha import BIASES, MASKS, ROPES
 from .._generator.config import WIDE_DTYPES, dtype_spelt, our_dtype_name
 from .._problems import whole_number
 from ._execution import warn
@@ -15,9 +16,6 @@ from ._fmha_config import FmhaProblem
 from ._refusals import refusal
 from ._storage import operand
 
-_MASKS = {"no": 0, "top_left": 1, "causal": 1, "bottom_right": 2, "generic": 3, "window": 3}
-_BIASES = {"no": 0, "bias": 1, "elementwise": 1, "alibi": 2}
-_ROPES = {"none": 0, "inter": 1, "half": 2}
 # Each of CK's types, with the type of Q, K and V, and that in which a script gets the result.
 _DATA_TYPES = {
     "fp16": ("fp16", np.float16),
@@ -102,7 +100,7 @@ def score_keywords(
 ) -> dict[str, Any]:
     """A value takes effect without its flag. A flag without one gets what CK's runner passes."""
     bias, slopes, sinks = options.bias, options.alibi_slopes, options.sinks
-    bias_type, dropout = _number("bias_type", flags["bias_type"], _BIASES), options.dropout
+    bias_type, dropout = _number("bias_type", flags["bias_type"], BIASES), options.dropout
     if bias_type == 1 and bias is None:
         zeros = np.zeros((1, 1, prob.seqlen_q, prob.seqlen_k), np.float32)
         bias = _assumed("bias_type is 1", "bias", zeros, "zero")
@@ -120,7 +118,7 @@ def score_keywords(
         **({"dropout": dropout, "seed": options.seed} if dropout else {}),
     }
     return keywords | _mask(
-        _number("mask_type", flags["mask_type"], _MASKS), options, prob, keywords
+        _number("mask_type", flags["mask_type"], MASKS), options, prob, keywords
     )
 
 
@@ -134,7 +132,7 @@ def needs_score_terms(keywords: Mapping[str, Any]) -> bool:
 
 
 def rotary_keywords(options: ForwardOptions, positions: int, head_size: int) -> dict[str, Any]:
-    rope = _number("rope_type", options.rope_type, _ROPES)
+    rope = _number("rope_type", options.rope_type, ROPES)
     cos, sin = options.rotary_cos, options.rotary_sin
     if cos is None and sin is None:
         if not rope:
@@ -157,7 +155,8 @@ def rotary_keywords(options: ForwardOptions, positions: int, head_size: int) -> 
 def _number(argument: str, value: Any, names: Mapping[str, int]) -> int:
     number: Any = names.get(value) if isinstance(value, str) else value
     if number not in names.values():
-        known = ", ".join(f"{number} ({name})" for name, number in names.items())
+        usual = {each: name for name, each in reversed(list(names.items()))}
+        known = ", ".join(f"{each} ({name})" for each, name in sorted(usual.items()))
         raise ValueError(f"{argument} is {value!r}, but must be one of {known}")
     return int(number)
 

@@ -14,7 +14,7 @@ from .._kernel import Kernel
 from .._lookup import kernels_of
 from .._reference.dropout import dropout_mask
 from ._choice_files import load_choices, save_choices
-from ._execution import Run, execute, warn
+from ._execution import Run, execute, failure, warn
 from ._fmha_arrays import Array
 from ._fmha_calls import API_FAMILIES, Call, backward_call, forward_call
 from ._fmha_config import FmhaChoice, FmhaProblem
@@ -115,7 +115,7 @@ class FmhaRunner:
             keywords = score_keywords(options, prob, dtype, flags) | {"return_lse": True}
             run = self._execute(call, keywords, prob, dtype, options)
         except FAILURES as error:
-            return FmhaResult(False, error=str(error))
+            return FmhaResult(False, error=failure("the attention", error))
         (out, lse), (q,) = run.value, call.tensors
         output = stored_as(q.like(out), kept_as)
         return _result(run, call, prob, output, lse=q.lse_like(lse), **call.caches)
@@ -154,7 +154,7 @@ class FmhaRunner:
             keywords["deterministic"] = bool(is_deterministic)
             run = self._execute(call, keywords, prob, dtype, options)
         except FAILURES as error:
-            return FmhaResult(False, error=str(error))
+            return FmhaResult(False, error=failure("the attention", error))
         pairs = zip(call.tensors, run.value, strict=False)
         output = tuple(stored_as(tensor.like(gradient), kept_as) for tensor, gradient in pairs)
         others = dict(zip(filter(wanted.get, wanted), run.value[3:], strict=True))

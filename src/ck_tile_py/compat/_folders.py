@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 from .._cache import _process_folder, cache_dir
+from .._cache_files import COMPAT
 from .._files import write_atomically
 
 
 def get_build_dir() -> Path:
     """In the cache; if that cannot be written, a folder that ends with this process."""
-    folder = cache_dir() / "compat"
+    folder = cache_dir() / COMPAT
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):

@@ -17,7 +17,7 @@ from .._kernel import Kernel
 from .._problems import whole_number
 from .._schedules import DataParallel, Schedule, StreamK
 from ._dtypes import converted
-from ._execution import execute, warn
+from ._execution import execute, failure
 from ._gemm_configs import order_of
 from ._gemm_correction import EPILOGUES, ConfiguredGemm
 
@@ -198,10 +198,9 @@ def _result(
             raise UnsupportedError(reason)
         run = execute(call, gemm.kernel, **timing)
     except (BuildError, DeviceError, UnsupportedError) as error:
-        # Scripts print only that a run failed.
-        warn(f"{gemm.config.name} did not run: {error}", RuntimeWarning)
+        reason = failure(gemm.config.name, error)
         status = NO_KERNEL if isinstance(error, UnsupportedError) else FAILED
-        return kind(np.empty((0, 0)), math.nan, status, math.nan, "", error=str(error))
+        return kind(np.empty((0, 0)), math.nan, status, math.nan, "", error=reason)
     name = gemm.config.name if run.is_configured else run.kernel_name
     speed = run.tflops(sum(2 * math.prod(map(int, sizes)) for sizes in products))
     return kind(run.value, run.time_ms, OK, speed, name, run.device, run.kernel, "", run.times_ms)

@@ -15,7 +15,7 @@ from .._generator.json_text import parse_json
 from .._kernel import Kernel
 from ._choice_files import save_choices
 from ._conv_calls import convolve, dtype_of
-from ._conv_kernels import VARIANTS, ConvChoice, variant_of
+from ._conv_kernels import VARIANTS, ConvChoice, variant_of, warn_if_corrected
 from ._conv_library import ConvLibrary
 from ._conv_problems import GroupedConvProblem
 from ._conv_validation import (
@@ -23,7 +23,7 @@ from ._conv_validation import (
     auto_correct_grouped_conv_config,
     validate_grouped_conv_config,
 )
-from ._execution import detect_gpu_arch, prepare, warn
+from ._execution import detect_gpu_arch, failure, prepare, warn
 from ._grouped_conv_config import (
     GroupedConvDataType,
     GroupedConvKernelConfig,
@@ -120,7 +120,7 @@ class GpuGroupedConvRunner:
         """
         timing = {"warmup": warmup, "repeat": repeat, "timer": timer, "flush_cache": flush_cache}
         if self.lib is None:
-            return GroupedConvResult(error=str(self._error))
+            return GroupedConvResult(error=failure("the convolution", self._error))
         try:
             choice = self.lib._choice_for(problem, dtype_of(input_np))
             if kernel is not None and (choice := choice_of(kernel)[0]) not in self.lib._choices:
@@ -129,7 +129,7 @@ class GpuGroupedConvRunner:
         except FAILURES as error:
             if verbose:
                 traceback.print_exc()
-            return GroupedConvResult(error=str(error))
+            return GroupedConvResult(error=failure("the convolution", error))
         ran = (run.kernel_name, run.device, run.kernel)
         return GroupedConvResult(True, run.time_ms, run.tflops(problem._flops), run.value, "", *ran)
 
@@ -222,7 +222,7 @@ def setup_multiple_grouped_conv_dispatchers(
 def _built(
     configs: list[GroupedConvKernelConfig], verbose: bool, max_workers: int | None
 ) -> list[ConvChoice | None]:
-    """Neither caller's result has a place for errors, so they are warnings."""
+    """Neither caller's result has a place for errors or corrections, so they are warnings."""
     choices: dict[int, ConvChoice] = {}
     for index, config in enumerate(configs):
         try:
@@ -232,6 +232,8 @@ def _built(
             continue
         if verbose:
             print(f"  {config.name}: {choices[index].kernel}", *corrections, sep="\n    ")
+        else:
+            warn_if_corrected(choices[index], corrections)
     errors = prepare([choice.kernel for choice in choices.values()], max_workers or None)
     for index, message in zip(list(choices), errors, strict=True):
         if message:

@@ -1,10 +1,13 @@
 import time
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..._conv_problem import BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, ConvProblem
+from ..._devices import built_targets, devices
+from ..._errors import SimulatorLimitError
 from ..._generator.targets import CPU
 from ..._kernel import Kernel, wrap
 from ..._lookup import native_kernel
@@ -71,7 +74,7 @@ _TENSORS = {
     flag("-prec --dtype", Words("fp16 half", "bf16", "fp32 float"), "fp16", "The tensors' type."),
     flag("-init", FILLS, "0", "0 random, 1 linear, 2 ones."),
     flag("--algo", SIZE, None, "Run the kernel with this place in the ranking, from 0."),
-    switch("--online", False, "Compile the kernel at run time, even if it is built in."),
+    switch("--online", False, "Compile the kernel at run time; with no GPU, for the simulator."),
     switch("--log", False, "Print the tensors."),
     SCHEDULE_FLAGS,
     SAMPLE_FLAG,
@@ -84,12 +87,27 @@ def conv(numbers: tuple[str, ...], **flags: Any) -> None:
     N K C Y X Hi Wi, two strides, two dilations, two left pads and two right pads. Layout 0 is NCHW
     and 1 is NHWC. For example: 1 0 1 1 0 10 128 256 192 3 3 71 71 2 2 1 1 1 1 1 1.
     """
-    from ..._measuring.conv_workload import ConvWorkload
-    from .trial import FILL_OF_INIT, Trial
+    from .trial import FILL_OF_INIT
 
     if numbers:
         flags |= _classic(numbers)
     fills = _classic_fills(flags["init"]) if numbers else (FILL_OF_INIT[flags["init"]],) * 2
+    # The CPU's kernels are all built in, so only the simulator can run one that is compiled now.
+    if flags["online"] and not flags["device"] and not devices()[1:]:
+        arch = next((each for each in built_targets() if each.startswith("gfx")), "gfx942")
+        try:
+            return _run(flags | {"device": f"sim:{arch}"}, fills)
+        except SimulatorLimitError as error:
+            instead = "with no GPU, a built-in kernel of the CPU runs in place of --online's"
+            warnings.warn(f"{error}, so {instead}", stacklevel=1)
+            flags["online"] = False
+    return _run(flags, fills)
+
+
+def _run(flags: Mapping[str, Any], fills: "tuple[Fill | None, Fill | None]") -> None:
+    from ..._measuring.conv_workload import ConvWorkload
+    from .trial import Trial
+
     problem, trial = _problem(flags), Trial(flags)
     _choose_kernel(trial, problem, flags)
     workload = ConvWorkload(
