@@ -44,6 +44,18 @@ def test_the_classic_numbers(calls, direction, layout, x, w):
     assert found["flops"] == 2 * (2 * 8 * 16) * 6 * 4 * 3 * 2
 
 
+@pytest.mark.parametrize(
+    ("orders", "x"),
+    [
+        ("-in_layout=NWGC -wei_layout=GKXC -out_layout=NWGK", [2, 28, 4]),
+        ("-in_layout=NGCHW -wei_layout=GKCYX", [2, 4, 28, 28]),
+        ("-out_layout=NDHWGK", [2, 8, 28, 28, 4]),
+    ],
+)
+def test_the_orders_give_the_layout_and_the_axes(orders, x):
+    assert report(f"conv -n=2 -c=4 -k=6 --device cpu -v=0 {QUICK} {orders}")["x_shape"] == x
+
+
 def test_a_switch_before_the_numbers_takes_none_of_them():
     assert '"passed"' in ck_tile(f"conv --device cpu --json {classic()}").stdout
     assert "config" in ck_tile(f"conv --device cpu -kname 1 {classic()}").stdout
@@ -168,6 +180,9 @@ def test_online_with_no_gpu_takes_the_simulator_if_it_can(monkeypatch):
         ("-g 3", "must divide -c, 64"),
         ("--stride 1,2,3", "must have 1 or 2"),
         ("--ndim 1 -y 3", "-y is of an axis that 1 dimensions do not have"),
+        ("-in_layout=GNHWC", "must be one of NWGC, NHWGC"),
+        ("-in_layout=NHWGC -wei_layout=GKZYXC", "the other flags make --ndim 2"),
+        (f"-in_layout=NGCHW {classic()}", "the other flags make --layout nhwc"),
         ("--online", "the CPU's are all built in"),
         ("--algo 0 --kernel pipeline=packed", "each name a kernel"),
     ],

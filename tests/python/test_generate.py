@@ -66,6 +66,10 @@ def test_without_a_compiler_the_sources_are_written_and_the_script_fails(tmp_pat
         ("--op attention_kvcache add", "op", {"attention_kvcache", "add"}),
         ("--variant preshuffle", "pipeline", {"preshuffle"}),
         ("--datatype bf16 fp32,fp8", "dtype", {"bf16", "fp32", "fp8_fnuz"}),
+        ("--variants standard multi_d --layout rcrr", "layout", {"rcr"}),
+        ("--preselected bf16_rrr_essential --datatype bf16", "dtype", {"bf16"}),
+        ("--preselected fp16_rcr_compute", "tile_m", {256}),
+        ("--variant forward --tile 1x128x64", "tile_m", {128}),
         ("--layout crr", "layout", {"crr"}),
         ("--gpu-target gfx1201 --device sim:gfx950", "arch", {"gfx942", "gfx950", "gfx1201"}),
         ("--tile 64x128x32 --warp-m 1", "tile_n", {128}),
@@ -88,6 +92,14 @@ def test_a_file_of_kernels_and_a_correction(tmp_path):
     (tmp_path / "ck.json").write_text('{"tile_config": {"tile_m": [64, 128]}}')
     found = configs(f"--config {tmp_path}/ck.json --arch gfx950")
     assert [(config.arch, config.tile_m) for config in found] == [("gfx950", 64), ("gfx950", 128)]
+    found = configs(f"--config {tmp_path}/ck.json -a gfx950 -d fp16 bf16 --layout rrr -v multi_d")
+    assert {(config.dtype, config.layout, config.tile_m) for config in found} == {
+        (dtype, "rrr", size) for dtype in ("fp16", "bf16") for size in (64, 128)
+    }
+    assert configs(f"--config {tmp_path}/ck.json -v bwd_data")[0].op == "conv_backward_data"
+    (tmp_path / "ck.json").write_text('{"tile_config": {}, "layout": "rcr"}')
+    refusal = ck_tile(f"generate --list --config {tmp_path}/ck.json --layout rrr", 2)
+    assert "only a sweep that lacks it" in refusal.output
     assert "Warning: corrected tile_m: 100 ->" in ck_tile("generate --list --tile-m 100").output
 
 
@@ -97,6 +109,9 @@ def test_a_file_of_kernels_and_a_correction(tmp_path):
         ("--arch cpu", 2, "with no sources"),
         ("--variant multi_abd", 2, "'multi_abd' is not supported"),
         ("--op gemm --variant bwd_data", 2, "is of conv, but --op is gemm"),
+        ("--preselected fp16_rcr_all --layout rrr", 2, "but the preset is fp16_rcr_all"),
+        ("--preselected fp16_rcr_all --pipeline mem", 2, "so --pipeline cannot"),
+        ("--preselected best", 1, "must be like 'fp16_rcr_essential'"),
         ("--op gemm --ndim-spatial 2", 2, "is of convolution"),
         ("--variant forward --datatype int8", 1, "dtype is 'int8'"),
         ("-n 3 --pipeline direct_stem", 1, "no GPU kernel matches"),

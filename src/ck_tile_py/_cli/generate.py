@@ -1,8 +1,10 @@
+import functools
 import itertools
 import json
+import re
 import shlex
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +54,7 @@ def _field_flag(name: str) -> Any:
 @together(
     flag("--output-dir --output -o", str, None, "The folder to write.", metavar="DIR"),
     flag("--op", Words(*OPS), (), "Default: that of the variant, else gemm.", multiple=True),
-    flag("--variant -v", _VARIANTS, (), "Of the operation.", multiple=True),
+    flag("--variant --variants -v", _VARIANTS, (), "Of the operation.", multiple=True),
     flag("--datatype --dtype -d", str, (), "Default: fp16.", multiple=True),
     flag("--layout", str, (), "Of a GEMM, such as rcr. Default: all.", multiple=True),
     flag(
@@ -69,6 +71,7 @@ def _field_flag(name: str) -> Any:
         "Any GPU target. Default: the GPU's, else the first that was built, else gfx942.",
         multiple=True,
     ),
+    flag("--preselected", str, None, "One of CK's presets, such as fp16_rcr_essential."),
     flag("--config", click.Path(exists=True, dir_okay=False), None, "A file of kernels."),
     switch("--list --list-configs", False, "Name the kernels, and write nothing."),
     switch("--json", False, "Print JSON instead."),
@@ -121,19 +124,55 @@ def _arch(word: str) -> str:
 def _kernels(flags: Mapping[str, Any]) -> Iterator[Kernel]:
     archs = [_arch(word) for word in _words(flags["arch"])] or [usual_arch()]
     fields = [(name, flags[name]) for name in _OWN_FIELDS if flags[name] is not None]
-    if flags["config"]:
-        if fields or any(flags[name] for name in ("op", "variant", "datatype", "layout")):
-            raise click.UsageError("--config says which kernels, so only --arch may join it")
+    # A fourth letter is the order of the D tensors, which every kernel takes.
+    layouts = [re.sub("^([rc]{3})[rc]$", r"\1", word) for word in _words(flags["layout"])]
+    dtypes = _words(flags["datatype"])
+    if sources := [name for name in ("config", "preselected") if flags[name]]:
+        others = [*sources[1:], *(name for name, _ in fields), *["op"] * bool(flags["op"])]
+        if others:
+            raise click.UsageError(f"--{sources[0]} says which kernels, so --{others[0]} cannot")
+        words = {"datatype": dtypes, "layout": layouts, "variant": flags["variant"]}
+        given = {name: values for name, values in words.items() if values}
         for arch in archs:
-            found = Registry.load(flags["config"], arch=arch)
-            yield from found.filter(arch=arch) if flags["arch"] else found
+            if flags["preselected"]:
+                yield from _of_preset(flags["preselected"], arch, given)
+                continue
+            for found in _of_file(flags["config"], arch, given):
+                yield from found.filter(arch=arch) if flags["arch"] else found
         return
-    dtypes, layouts = _words(flags["datatype"]) or ["fp16"], _words(flags["layout"])
+    dtypes = dtypes or ["fp16"]
     for (op, variant), arch, dtype in itertools.product(_operations(flags), archs, dtypes):
         own = [*fields, *[("pipeline", "preshuffle")] * (variant == "preshuffle")]
         for layout in layouts or (None,):
             identity = [("op", op), ("arch", arch), ("dtype", dtype), ("layout", layout)]
             yield from _matches([*identity, *own], is_built_in=not fields)
+
+
+def _of_file(path: str, arch: str, given: Mapping[str, Sequence[str]]) -> Iterator[Registry]:
+    """The sweeps of CK's generators leave the type, the layout and the variant to the flags."""
+    from .._generator.json_text import parse_json, read_json
+
+    if not given:
+        yield Registry.load(path, arch=arch)
+        return
+    keys = read_json(path).keys
+    if stated := [name for name in given if name in keys or "tile_config" not in keys]:
+        raise click.UsageError(f"--{stated[0]} may join only a sweep that lacks it, unlike {path}")
+    document = json.loads(Path(path).read_bytes())
+    for values in itertools.product(*given.values()):
+        text = json.dumps(document | dict(zip(given, values, strict=True)))
+        yield Registry._read(functools.partial(parse_json, text, path), "generated", arch)
+
+
+def _of_preset(preset: str, arch: str, given: Mapping[str, Sequence[str]]) -> list[Kernel]:
+    from ..compat._gemm_codegen import preset_configs
+    from ..compat._gemm_correction import configured
+
+    configs = preset_configs(preset, arch)
+    for name, values in given.items():
+        if name == "variant" or not all(f"_{each}_" in f"_{preset}" for each in values):
+            raise click.UsageError(f"--{name} is {' '.join(values)}, but the preset is {preset}")
+    return [configured(config).kernel for config in configs]
 
 
 def _operations(flags: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -158,6 +197,8 @@ def _matches(fields: list[tuple[str, Any]], is_built_in: bool) -> Registry:
         types = {name: value for name in ("dtype", "dtype_b") if (value := getattr(config, name))}
         encoded: dict[str, Any] = dict(types_on(str(config.arch), types))
         config = replace(config, **encoded)
+    if config.op in CONV_OPS and config.tile_m == 1:  # CK's usual one, which is no kernel's.
+        config = replace(config, tile_m=None)
     if config.problems():
         config, corrections = config.resolve()
         for correction in corrections:

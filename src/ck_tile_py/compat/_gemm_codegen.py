@@ -1,5 +1,6 @@
 """Writes the sources of GEMM kernels, under CK's names and their targets'."""
 
+import functools
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -87,6 +88,19 @@ def _built_in(variant: str, dtype: str, layout: str, arch: str) -> list[GemmKern
     ] or [plain]
 
 
+def preset_configs(preset: str, arch: str) -> list[GemmKernelConfig]:
+    words = re.fullmatch(rf"(\w+)_([rc]{{3}})_({'|'.join(_PRESETS)})", preset)
+    if not words:
+        raise ConfigError(
+            f"preset is {preset!r}, but must be like 'fp16_rcr_essential', "
+            f"and end in one of {', '.join(_PRESETS)}"
+        )
+    dtype, layout, kind = words.groups()
+    variant = kind if kind in CodegenRunner.VARIANTS else "standard"
+    found = _built_in(variant, dtype, layout, arch)
+    return [c for c in found if kind not in _SIZE_CLASSES or kind == _size_class(c.tile_m)]
+
+
 class CodegenRunner:
     """Our generator runs in this process and compiles nothing, so it needs no path or workers."""
 
@@ -171,19 +185,7 @@ class CodegenRunner:
         self, preset: str = "fp16_rcr_essential", output_dir: PathLike | None = None
     ) -> CodegenResult:
         """A preset is a type, a layout and a kind, and takes its kernels from our built-in sets."""
-
-        def configs() -> list[GemmKernelConfig]:
-            words = re.fullmatch(rf"(\w+)_([rc]{{3}})_({'|'.join(_PRESETS)})", preset)
-            if not words:
-                raise ConfigError(
-                    f"preset is {preset!r}, but must be like 'fp16_rcr_essential', "
-                    f"and end in one of {', '.join(_PRESETS)}"
-                )
-            dtype, layout, kind = words.groups()
-            variant = kind if kind in self.VARIANTS else "standard"
-            found = _built_in(variant, dtype, layout, self.gpu_target)
-            return [c for c in found if kind not in _SIZE_CLASSES or kind == _size_class(c.tile_m)]
-
+        configs = functools.partial(preset_configs, preset, self.gpu_target)
         return self._write(f"preselected:{preset}", configs, output_dir, False)
 
     def ensure_kernels_exist(self) -> bool:

@@ -33,6 +33,12 @@ _CLASSIC_USAGE = (
 # Each axis, with the flag of the filter's length along it.
 _TAPS = {"d": "z", "h": "y", "w": "x"}
 _OF_EACH_AXIS = {"stride": "stride", "dilation": "dilation", "lpad": "pad", "rpad": "pad"}
+# The orders of CK's grouped examples, with the channels last and first, for 3 axes.
+_ORDERS = {
+    "in_layout": ("ndhwgc", "ngcdhw"),
+    "wei_layout": ("gkzyxc", "gkczyx"),
+    "out_layout": ("ndhwgk", "ngkdhw"),
+}
 _TENSORS = {
     FORWARD: ("x", "w", "y"),
     BACKWARD_DATA: ("dy", "w", "dx"),
@@ -71,6 +77,9 @@ _TENSORS = {
         for axis in _TAPS
     ),
     flag("--layout", Words("nhwc 1 nhwgc", "nchw 0 ngchw"), "nhwc", "Of any number of axes."),
+    flag("-in_layout", str, None, "NHWGC, NGCDHW and so on: both --layout and --ndim."),
+    flag("-wei_layout", str, None, "Likewise: GKYXC and so on."),
+    flag("-out_layout", str, None, "Likewise: NHWGK and so on."),
     flag("-prec --dtype", Words("fp16 half", "bf16", "fp32 float"), "fp16", "The tensors' type."),
     flag("-init", FILLS, "0", "0 random, 1 linear, 2 ones."),
     flag("--algo", SIZE, None, "Run the kernel with this place in the ranking, from 0."),
@@ -91,6 +100,7 @@ def conv(numbers: tuple[str, ...], **flags: Any) -> None:
 
     if numbers:
         flags |= _classic(numbers)
+    flags |= _orders(flags, are_fixed=bool(numbers))
     fills = _classic_fills(flags["init"]) if numbers else (FILL_OF_INIT[flags["init"]],) * 2
     # The CPU's kernels are all built in, so only the simulator can run one that is compiled now.
     if flags["online"] and not flags["device"] and not devices()[1:]:
@@ -134,6 +144,26 @@ def _classic(numbers: tuple[str, ...]) -> dict[str, Any]:
         kind: Any = SIZE if name == "init" else options[name].type
         values[name] = kind.convert(word, options[name], ctx)
     return values if is_given("warmup") else {**values, "warmup": 1}
+
+
+def _orders(flags: Mapping[str, Any], are_fixed: bool) -> dict[str, Any]:
+    """The layout and the number of axes that the tensors' orders give."""
+    said = {name: flags[name] for name in ("layout", "ndim") if are_fixed or is_given(name)}
+    for name in filter(is_given, _ORDERS):
+        known = {
+            "".join(letter for letter in order if letter not in absent): (layout, ndim)
+            for layout, order in zip(("nhwc", "nchw"), _ORDERS[name], strict=True)
+            for ndim, absent in ((1, "dzhy"), (2, "dz"), (3, ""))
+        }
+        if (word := flags[name].lower()) not in known:
+            allowed = ", ".join(known).upper()
+            raise click.UsageError(f"-{name} is {flags[name]!r}, but must be one of {allowed}")
+        for key, value in zip(("layout", "ndim"), known[word], strict=True):
+            if said.setdefault(key, value) != value:
+                raise click.UsageError(
+                    f"-{name} is {flags[name]!r}, but the other flags make --{key} {said[key]}"
+                )
+    return said
 
 
 def _classic_fills(init: int) -> "tuple[Fill, Fill]":

@@ -5,7 +5,7 @@ import click
 
 from ..._problems import GemmProblem
 from ..._schedules import DataParallel, Schedule, StreamK
-from ..ck_flags import CkCommand, Decorator, Words, flag, switch, together
+from ..ck_flags import CkCommand, Decorator, Words, flag, lacking, switch, together
 from .common import FILLS, SCHEDULE_FLAGS, SIZE, common_flags
 
 _LAYOUT = Words("r row", "c col column")
@@ -36,6 +36,7 @@ def _flags(reduction: str | None) -> Decorator:
             "How Stream-K's partial sums meet.",
         ),
         switch("-persistent_dp -persistent", False, "Start only the blocks that the chip holds."),
+        lacking("-rotating_count", "-flush_cache makes the caches cold without it", ["0", "1"]),
     )
 
 
