@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 import ck_tile_py as ck
 from ck_tile_py._interop import numpy_dtype
+from ck_tile_py._lookup import kernels_of
 from ck_tile_py._validation import gemm_error_ratio, grouped_error_ratio, random_array
 
 ROOT = Path(__file__).parents[2]
@@ -48,6 +50,14 @@ EVERY_DEVICE = ["cpu", *(f"sim:{target}" for target in GFX), GPU]
 
 def arch_of(device):
     return ck.devices()[1].arch if device == "gpu" else device.removeprefix("sim:")
+
+
+def kernel_params(device, keep):
+    """`(device, kernel)` for the built-in kernels that `keep` takes, or one skip with no GPU."""
+    if device == "gpu" and len(ck.devices()) < 2:
+        return [pytest.param(device, None, marks=needs_gpu, id="gpu")]
+    kernels = filter(keep, kernels_of(arch_of(device)).values())
+    return [pytest.param(device, kernel, id=f"{device[:3]}-{kernel}") for kernel in kernels]
 
 
 @functools.cache
@@ -183,6 +193,13 @@ class DLPackView:
         )
         new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
         return new_capsule(ctypes.addressof(self._tensor), b"dltensor", None)
+
+
+class ForeignView(DLPackView):
+    """Of a library whose `from_dlpack` gives `("imported", a NumPy array)`."""
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=lambda array: ("imported", np.from_dlpack(array)))
 
 
 def _memory_of(view):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DLPackView, draw, operands, run_python
+from support import DLPackView, ForeignView, draw, operands, run_python
 
 import ck_tile_py as ck
 from ck_tile_py._interop import numpy_dtype
@@ -191,16 +191,7 @@ def test_clamp_checks_its_bounds():
 
 
 def test_a_dlpack_array_gives_a_result_of_its_own_library():
-    class Library:
-        @staticmethod
-        def from_dlpack(array):
-            return ("imported", np.from_dlpack(array))
-
-    class Foreign(DLPackView):
-        def __array_namespace__(self):
-            return Library
-
-    label, result = ck.gemm(Foreign(A, A.ctypes.data), B)
+    label, result = ck.gemm(ForeignView(A, A.ctypes.data), B)
     assert label == "imported"
     assert np.array_equal(result, ck.gemm(A, B))
     assert np.array_equal(ck.gemm(DLPackView(A, A.ctypes.data), B), result)

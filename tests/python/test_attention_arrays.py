@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from attention_cases import cache_case, forward_case
 from attention_support import assert_right, backward_case, check_backward
-from support import DEVICES, DLPackView, draw, run_manual, run_python
+from support import DEVICES, DLPackView, ForeignView, draw, run_manual, run_python
 
 import ck_tile_py as ck
 from ck_tile_py import _attention
@@ -239,19 +239,10 @@ def test_countless_empty_sequences_take_no_time():
 
 
 def test_a_dlpack_array_gives_results_of_its_own_library():
-    class Library:
-        @staticmethod
-        def from_dlpack(array):
-            return ("imported", np.from_dlpack(array))
-
-    class Foreign(DLPackView):
-        def __array_namespace__(self):
-            return Library
-
     arguments = forward_case(**SMALL, return_lse=True)
     q, expected = in_order(arguments["q"], (2, 0, 1, 3)), ck.attention(**arguments)
     labels, imported = zip(
-        *ck.attention(**arguments | {"q": Foreign(q, q.ctypes.data)}), strict=True
+        *ck.attention(**arguments | {"q": ForeignView(q, q.ctypes.data)}), strict=True
     )
     assert labels == ("imported", "imported")
     for out, lse in (imported, ck.attention(**arguments | {"q": DLPackView(q, q.ctypes.data)})):

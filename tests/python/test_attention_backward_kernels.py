@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from attention_cases import forward_case
 from attention_support import backward_case, check_backward
-from support import GFX, GPU, arch_of, needs_gpu
+from support import GFX, GPU, kernel_params
 
 import ck_tile_py as ck
 from ck_tile_py._registry import kernels_of
@@ -43,14 +43,12 @@ def exercise(device, kernel, dtype, dim, dim_v):
 
 
 def built_in(device, keep=lambda config: True):
-    if device == "gpu" and len(ck.devices()) < 2:
-        return [pytest.param(device, None, marks=needs_gpu, id="gpu")]
-    return [
-        pytest.param(device, kernel, id=f"{device[:3]}-{kernel}")
-        for kernel in kernels_of(arch_of(device)).values()
-        if kernel.op == "attention_backward" and kernel.config.pipeline == "qr"
-        if keep(kernel.config) or os.environ.get("CK_TILE_TEST_EVERY_KERNEL")
-    ]
+    def is_wanted(kernel):
+        if (kernel.op, kernel.config.pipeline) != ("attention_backward", "qr"):
+            return False
+        return keep(kernel.config) or os.environ.get("CK_TILE_TEST_EVERY_KERNEL")
+
+    return kernel_params(device, is_wanted)
 
 
 # Every matrix unit with each width of panel, and every way to share out a head's columns.

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from conv_support import DIRECTIONS, GPU_WAVE, OPS, check_conv, conv_case, kernel_on, kind_of
 from numpy.lib.stride_tricks import as_strided
-from support import GPU, arch_of, needs_gpu, sparse, torch_with_gpu
+from support import GPU, kernel_params, sparse, torch_with_gpu
 
 import ck_tile_py as ck
-from ck_tile_py._registry import kernels_of
 
 DIRECTION_OF = {op: direction for direction, op in OPS.items()}
 
@@ -39,14 +38,12 @@ def exercise(device, kernel, direction, dtype):
 
 
 def built_in(device, keep=lambda config: True):
-    if device == "gpu" and len(ck.devices()) < 2:
-        return [pytest.param(device, None, marks=needs_gpu, id="gpu")]
-    return [
-        pytest.param(device, kernel, id=f"{device[:3]}-{kernel}")
-        for kernel in kernels_of(arch_of(device)).values()
-        if kernel.op in DIRECTION_OF and kind_of(kernel) == "wave"
-        if keep(kernel.config) or os.environ.get("CK_TILE_TEST_EVERY_KERNEL")
-    ]
+    def is_wanted(kernel):
+        if kernel.op not in DIRECTION_OF or kind_of(kernel) != "wave":
+            return False
+        return keep(kernel.config) or os.environ.get("CK_TILE_TEST_EVERY_KERNEL")
+
+    return kernel_params(device, is_wanted)
 
 
 def sample(device, *kinds):

@@ -4,13 +4,23 @@ import os
 
 import numpy as np
 import pytest
-from support import GPU, arch_of, check_gemm, check_grouped, draw, nans, needs_gpu, operands, placed
+from support import (
+    GPU,
+    arch_of,
+    check_gemm,
+    check_grouped,
+    draw,
+    kernel_params,
+    nans,
+    needs_gpu,
+    operands,
+    placed,
+)
 
 import ck_tile_py as ck
 from ck_tile_py import _runtime
 from ck_tile_py._generator.config import ELEMENT_BYTES
 from ck_tile_py._generator.targets import gpu_targets
-from ck_tile_py._registry import kernels_of
 from ck_tile_py._validation import gemm_error_ratio
 
 # No built-in kernel has more blocks on a compute unit.
@@ -94,10 +104,7 @@ def exercise(device, kernel, dtype, layout):
 
 
 def built_in(device, keep=lambda config: True):
-    if device == "gpu" and len(ck.devices()) < 2:
-        return [pytest.param(device, None, marks=needs_gpu, id="gpu")]
-    kernels = [k for k in kernels_of(arch_of(device)).values() if k.op == "gemm" and keep(k.config)]
-    return [pytest.param(device, kernel, id=f"{device[:3]}-{kernel}") for kernel in kernels]
+    return kernel_params(device, lambda kernel: kernel.op == "gemm" and keep(kernel.config))
 
 
 def a_sample(config):
