@@ -73,7 +73,8 @@ DECL_KERNEL_SET(wild, .add(Signature(), Algorithm().tile(64, 64, 32).wave(ANY_IN
 DECL_KERNEL_ALL(bf16, crr);
 using Sig = grouped_conv_decl::GroupedConvSignature;
 DECL_KERNEL_SET(as_in_ck,
-    .add(Sig().layout("nhwgc"), grouped_conv_decl::GroupedConvAlgorithm().tile(1, 128, 64))
+    .add(Sig().layout("nhwgc"), grouped_conv_decl::GroupedConvAlgorithm().tile(1, 128, 128)
+        .pipeline("compv4"))
     .add(fmha_decl::FmhaKernelDecl(fmha_decl::FmhaSignature().mask("no_mask"), {}, "gfx950"))
     .add(decl::KernelDecl({}, decl::Algorithm().tile(64, 64, 32), decl::ANY)));
 DECL_GROUPED_CONV_KERNEL_ALL(bf16, nhwgc);
@@ -214,7 +215,7 @@ def test_declarations_are_filled_corrected_and_expanded(declarations):
     assert all("_bf16_crr_" in name for name in names)
 
     (conv, *others), notes = read("as_in_ck")
-    assert conv.endswith("_128x128x64_2x2x1_32x32x16") and not notes
+    assert conv.endswith("_128x128x64_2x2x1_32x32x16") and "tile_k: 128 -> 64" in notes
     starts = [name.partition("_fp16")[0] for name in (*others, *read("bf16_nhwgc_all")[0])]
     assert starts[:3] == ["attention_gfx950", "gemm_gfx90a", "gemm_gfx950"]
     assert [name[:16] for name in starts[3:]] == ["conv_gfx90a_bf16", "conv_gfx950_bf16"]

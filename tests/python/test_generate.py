@@ -69,7 +69,7 @@ def test_without_a_compiler_the_sources_are_written_and_the_script_fails(tmp_pat
         ("--variants standard multi_d --layout rcrr", "layout", {"rcr"}),
         ("--preselected bf16_rrr_essential --datatype bf16", "dtype", {"bf16"}),
         ("--preselected fp16_rcr_compute", "tile_m", {256}),
-        ("--variant forward --tile 1x128x64", "tile_m", {128}),
+        ("--variant forward --tile 1x128x128 --pipeline compv4", "tile_m", {128}),
         ("--layout crr", "layout", {"crr"}),
         ("--gpu-target gfx1201 --device sim:gfx950", "arch", {"gfx942", "gfx950", "gfx1201"}),
         ("--tile 64x128x32 --warp-m 1", "tile_n", {128}),

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .._errors import BuildError
-from .._generator.config import ATTENTION_OPS, CONV_OPS, FIELDS, OPS, SHAPES, field_type
+from .._generator.config import (
+    ATTENTION_OPS,
+    CONV_OPS,
+    FIELDS,
+    OPS,
+    SHAPES,
+    KernelConfig,
+    field_type,
+    given_fields,
+)
 from .._generator.targets import CPU, canonical_arch
 from .._kernel import Kernel
 from .._lookup import kernels_of
@@ -190,6 +199,7 @@ def _operations(flags: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _matches(fields: list[tuple[str, Any]], is_built_in: bool) -> Registry:
+    from .._generator.ck_conv import with_fitted_tile
     from .._generator.ck_words import types_on
 
     config = config_of(fields)
@@ -197,8 +207,11 @@ def _matches(fields: list[tuple[str, Any]], is_built_in: bool) -> Registry:
         types = {name: value for name in ("dtype", "dtype_b") if (value := getattr(config, name))}
         encoded: dict[str, Any] = dict(types_on(str(config.arch), types))
         config = replace(config, **encoded)
-    if config.op in CONV_OPS and config.tile_m == 1:  # CK's usual one, which is no kernel's.
-        config = replace(config, tile_m=None)
+    if config.op in CONV_OPS:
+        notes: list[str] = []
+        config = KernelConfig(**with_fitted_tile(given_fields(config), notes))
+        for note in notes:
+            warnings.warn(note, stacklevel=1)
     if config.problems():
         config, corrections = config.resolve()
         for correction in corrections:

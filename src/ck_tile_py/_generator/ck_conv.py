@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from . import ck_words
 from .ck_exports import algorithm_in_name
@@ -94,7 +95,6 @@ def read_conv(entry: Node, usual_targets: Sequence[str], notes: list[str]) -> Sw
         axes = [[{**first, "arch": arch, **each} for arch in targets for each in types]]
         for key in (key for key in _KEYS if key in listed):
             axes.append([_fields(key, node) for node in read_options(members[key], most)])
-        axes = [list(map(_without_nominal_rows, axis)) for axis in axes]
         # CK's own defaults break our rules, so to prune a lone config would leave nothing.
         is_lone = all(len(axis) == 1 for axis in axes[1:]) and not Sweep(axes).wildcards
         return Sweep(axes, entry.place, preferred=_DEFAULTS, is_always_corrected=is_lone)
@@ -109,11 +109,34 @@ def read_conv(entry: Node, usual_targets: Sequence[str], notes: list[str]) -> Sw
                     _SERVED[key](option)
             elif sum(option.integer(0, 1 << 16) > 1 for option in options):
                 notes.append(f"{node.place}: our kernels have no such setting, so it has no effect")
-    return sweep(None)
+    found = sweep(None)
+    if not found.is_always_corrected:
+        return replace(found, axes=[list(map(_without_nominal_rows, axis)) for axis in found.axes])
+    changes: list[str] = []
+    fitted = [with_fitted_tile(stated, changes) for stated in found.patterns]
+    notes += (f"{entry.place}: {change}" for change in changes)
+    return replace(found, axes=[fitted])
+
+
+def with_fitted_tile(stated: Fields, notes: list[str]) -> Fields:
+    """CK's usual tile_m of 1 is no kernel's, and the nearest valid tile would be the thinnest.
+
+    So it counts as left out, and the tile's depth is the first thing to give way.
+    """
+    if stated.get("tile_m") != 1:
+        return stated
+    stated, judge = _without_nominal_rows(stated), Sweep([], preferred=_DEFAULTS)
+    _, problems = judge.examine(stated)
+    if problems and isinstance(given := stated.get("tile_k"), int):
+        for depth in (64, 32, 16):
+            if depth < given and judge.examine(shallower := {**stated, "tile_k": depth})[0]:
+                change = f"tile_k: {given} -> {depth} ({problems[0].text})"
+                notes.append(f"on {stated['arch']}, corrected {change}")
+                return shallower
+    return stated
 
 
 def _without_nominal_rows(fields: Fields) -> Fields:
-    """CK's usual tile_m of 1 is no kernel's. The nearest valid one would be the thinnest."""
     return {name: value for name, value in fields.items() if (name, value) != ("tile_m", 1)}
 
 
