@@ -9,7 +9,7 @@ from . import _attention, _runtime
 from ._attention_lengths import spread, visible_scores
 from ._errors import UnsupportedError
 from ._generator.config import ATTENTION_OPS, DTYPES_OF_OP, MAX_HEAD_SIZE
-from ._problems import Problem, checked_dtype, require_among, whole_number
+from ._problems import Problem, checked_dtype, require_among, require_flags, whole_number
 from ._schedules import DataParallel, Schedule, SplitK
 
 FORWARD, BACKWARD, KVCACHE = ATTENTION_OPS
@@ -75,9 +75,7 @@ class AttentionProblem(Problem):
 
     def __post_init__(self) -> None:
         v = self.__dict__
-        for name in ("packed", "alibi", "sinks", "negative_scale", "deterministic", "dbias"):
-            if not isinstance(v[name], bool):
-                raise TypeError(f"{name} is {v[name]!r}, but must be True or False")
+        require_flags(v, "packed", "alibi", "sinks", "negative_scale", "deterministic", "dbias")
         for settle in (_settle_sizes, _settle_op, _settle_lengths, _settle_mask, _settle_terms):
             settle(v)
         object.__setattr__(self, "_form", _attention.Form(v))

@@ -19,6 +19,7 @@ from ._problems import (
     checked_schedule,
     repeats,
     require_among,
+    require_flags,
 )
 from ._schedules import Schedule
 
@@ -80,9 +81,7 @@ class ConvProblem(Problem):
         v.update(groups=groups, layout="nhwc" if layout is None else layout, bias=bias)
         v.update(activation=checked_activation(activation), allow_tf32=allow_tf32)
         v.update(schedule=checked_schedule(schedule))
-        for name in ("bias", "allow_tf32"):
-            if not isinstance(v[name], bool):
-                raise TypeError(f"{name} is {v[name]!r}, but must be True or False")
+        require_flags(v, "bias", "allow_tf32")
         for name in ("bias", "activation"):
             if v[name] and self.op != FORWARD:
                 raise ValueError(f"{name} is {v[name]!r}, but op is {self.op!r}; only conv has it")

@@ -26,6 +26,12 @@ def whole_number(argument: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
+def require_flags(values: dict[str, Any], *names: str) -> None:
+    for name in names:
+        if not isinstance(values[name], bool):
+            raise TypeError(f"{name} is {values[name]!r}, but must be True or False")
+
+
 class Problem:
     """What selection and tuning need of any family's problem."""
 
@@ -220,9 +226,7 @@ def _variant(*values: Any) -> tuple[dict[str, Any], _gemm.Form]:
     v: dict[str, Any] = dict(zip(names, (0, 0, 0, *values), strict=True))
     if not (isinstance(v["layout"], str) and re.fullmatch("[rc]{3}", v["layout"])):
         raise ValueError(f"layout is {v['layout']!r}, but must be three of r and c, such as 'rcr'")
-    for name in ("allow_tf32", "bias", "c", "preshuffled"):
-        if not isinstance(v[name], bool):
-            raise TypeError(f"{name} is {v[name]!r}, but must be True or False")
+    require_flags(v, "allow_tf32", "bias", "c", "preshuffled")
     if v["preshuffled"]:
         v["layout"] = f"{v['layout'][0]}c{v['layout'][2]}"
     v["d"] = whole_number("d", v["d"], 0, _MOST_D_TENSORS)
