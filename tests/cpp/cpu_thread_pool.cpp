@@ -89,6 +89,8 @@ TEST(concurrent_and_nested_callers) {
   });
 }
 
+// ThreadSanitizer takes a child's new thread for the parent's whose stack it reuses, and stops.
+#ifndef __SANITIZE_THREAD__
 TEST(a_child_forked_during_a_call_has_its_own_workers) {
   in_child("3", [] {
     meet(3);
@@ -98,6 +100,7 @@ TEST(a_child_forked_during_a_call_has_its_own_workers) {
     for (int round = 0; round < 10; ++round) in_child("4", [] { meet(4); });
   });
 }
+#endif
 
 TEST(exceptions_reach_the_caller) {
   in_child("4", [] {
