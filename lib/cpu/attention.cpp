@@ -2,6 +2,7 @@
 #include "ckt/cpu/attention/backward.hpp"
 #include "ckt/cpu/attention/decode.hpp"
 #include "ckt/cpu/attention/forward.hpp"
+#include "ckt/cpu/attention/statistics.hpp"
 
 CKT_CPU_ENTRY(attention, _flash)(const void* launch) {
   using namespace ckt::cpu::CKT_CPU_ISA;

@@ -44,6 +44,16 @@ CKT_INLINE void write_bytes(void* target, Value value) {
 // Subtracting zero changes no value, so only the broadcast is left.
 CKT_INLINE Vector broadcast(float value) { return value - Vector{}; }
 
+// Hides where the values came from, so that no load or product is folded into what uses them.
+CKT_INLINE Vector in_register(Vector values) {
+#if defined(__x86_64__)
+  asm("" : "+v"(values));
+#else
+  asm("" : "+w"(values));
+#endif
+  return values;
+}
+
 // The AVX-512 forms are zero-masked because GCC 12 warns of the others' undefined operand.
 #if defined(CKT_CPU_AVX512)
 inline constexpr __mmask16 kAllLanes = 0xffff;

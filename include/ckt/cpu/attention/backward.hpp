@@ -6,40 +6,6 @@
 
 namespace ckt::cpu::CKT_CPU_ISA::attention {
 
-inline bool find_statistics(const BackwardTask& task) {
-  const AttentionParams& problem = *task.problem;
-  const TensorRef &out = problem.out, &dout = task.gradients->dout;
-  const int size = problem.v_head_size;
-  bool has_coarse = false;
-  RowLanes rows;
-  for (int64_t first = task.first_row; first < task.end_row; first += kLanes) {
-    rows.set(task, first);
-    for (int lane = 0; lane < rows.count; ++lane) {
-      const int query = rows.query[lane], head = rows.head[lane];
-      const bool sees_keys = !task.sequence.band.keys_of(query).is_empty();
-      Vector dots = {};
-      with_type(out.dtype, [&]<class T>(T) {
-        const auto read = [&](const TensorRef& tensor, int column) CKT_CPU_INLINED {
-          const T* const from = reinterpret_cast<const T*>(address_of(tensor, task, query, head)) +
-                                column * tensor.column_stride;
-          const bool is_dense = tensor.column_stride == 1 && column + kLanes <= size;
-          return is_dense ? load(from) : gather(from, tensor.column_stride, size - column);
-        };
-        for (int column = 0; sees_keys && column < size; column += kLanes) {
-          dots = multiply_add(read(out, column), read(dout, column), dots);
-        }
-      });
-      const float lse = read_bytes<float>(address_of(problem.lse, task, query, head));
-      const int64_t place = task.place_of(query, head);
-      task.statistics.lse[place] = sees_keys && lse != -kInfinity ? lse : kInfinity;
-      task.statistics.delta[place] = sum_lanes(dots, dots, dots, dots)[0];
-      task.statistics.excess[place] = 0;
-      has_coarse |= is_coarse(task.statistics.lse[place]);
-    }
-  }
-  return has_coarse;
-}
-
 // Rounds each row's floats to words, in place.
 CKT_INLINE void narrow_rows([[maybe_unused]] const Matrix matrix, [[maybe_unused]] int rows,
                             [[maybe_unused]] int columns) {
@@ -79,7 +45,7 @@ class Backward {
       for (origin_ = keys.begin & -kBlockKeys; origin_ < keys.end; origin_ += kBlockKeys) {
         const map::Span block = {origin_, origin_ + kBlockKeys};
         pack_block(common(keys, block));
-        for (int i = 0; i < count; ++i) differentiate(tiles_[i], common(tiles_[i].keys, block));
+        for (int i = 0; i < count; ++i) differentiate(tiles_[i], block);
       }
       for (int i = 0; task_.writes_dq && i < count; ++i) write_dq(tiles_[i]);
       first = end;
@@ -94,6 +60,8 @@ class Backward {
   static constexpr int kBlockKeys = kHasPairs ? 128 : 64;
   static constexpr int kTileWidth = kHasPairs ? 128 : 64;
   static_assert(kBackwardUnit % kBlockKeys == 0 && kBackwardUnit % kTileWidth == 0);
+  static constexpr int kHalfWidth = kTileWidth / 2;
+  static_assert(kHalfWidth % kTileColumns == 0);
   // The extra cache line puts a column's vectors in different cache sets.
   static constexpr int kTilePitch = kTileWidth + kCacheLineFloats;
   // The elements of q in a chunk.
@@ -108,7 +76,7 @@ class Backward {
     Lanes lanes[kTileWidth / kLanes];
     int64_t first_row;
     int rows, columns;  // Those that exist, and those that are multiplied.
-    map::Span keys;
+    map::Span keys, keys_of_halves[2];
     Matrix q_across, dout_across, dq;  // By word or column, then row.
     Matrix q_down, dout_down;          // By word of rows, then column.
   };
@@ -157,6 +125,11 @@ class Backward {
     tile.rows = static_cast<int>(smaller<int64_t>(kTileWidth, task_.end_row - first));
     tile.columns = round_up(tile.rows, kTileColumns);
     tile.keys = widened(task_.keys_of(first, first + tile.rows), kRowUnit);
+    const int64_t middle = first + smaller(tile.rows, kHalfWidth);
+    tile.keys_of_halves[0] = widened(task_.keys_of(first, middle), kRowUnit);
+    tile.keys_of_halves[1] = tile.rows > kHalfWidth
+                                 ? widened(task_.keys_of(middle, first + tile.rows), kRowUnit)
+                                 : tile.keys_of_halves[0];
     if (task_.writes_dq) clear(tile.dq, width_of(size_));
     if (tile.keys.is_empty() && !task_.writes_dq) return;
     for (int j = 0; j < tile.columns / kLanes; ++j) {
@@ -197,7 +170,8 @@ class Backward {
   void differentiate_softmax(const Lanes& lanes, int column, map::Span keys) const {
     const Column weights = {weights_.at(0, column), kTilePitch, keys};
     const Column gradients = {gradients_.at(0, column), kTilePitch, keys};
-    scale_and_cap(task_, lanes.rows, weights);
+    const bool is_plain = has_plain_scores(problem_);
+    if (!is_plain) scale_and_cap(task_, lanes.rows, weights);
     if (const float cap = problem_.softcap; cap != 0) {
       for (int key = keys.begin; key < keys.end; ++key) {
         const Vector ratio = load(weights.at(key)) / cap;
@@ -208,33 +182,60 @@ class Backward {
     drop(task_, lanes.rows, gradients);
     const Vector lse = lanes.lse, excess = lanes.excess, delta = lanes.delta;
     const Vector kept_scale = broadcast(problem_.dropout.kept_scale);
-    for (int64_t i = 0; i < (keys.end - keys.begin) * kTilePitch; i += kTilePitch) {
-      const Vector exponent = (load(weights.data + i) - lse) * math::kLog2E - excess;
-      // An lse that is not these scores' may ask for anything.
-      const Vector weight = exp2(exponent > 126 ? broadcast(126) : exponent);
-      const Vector gradient = weight * (load(gradients.data + i) * kept_scale - delta);
-      store(weights.data + i, weight);
-      store(gradients.data + i, weight == 0 ? Vector{} : gradient);
+    const Vector scale = broadcast(is_plain ? scale_of(problem_) : 1);
+    constexpr int kTogether = 4;
+    static_assert(kRowUnit % kTogether == 0);
+    for (int key = keys.begin; key < keys.end; key += kTogether) {
+      float *const weight = weights.at(key), *const gradient = gradients.at(key);
+      Vector x[kTogether];
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kTogether; ++i) {
+        // The score is rounded, as it was when the statistics were found.
+        const Vector score = in_register(load(weight + i * kTilePitch) * scale);
+        // An lse that is not these scores' may ask for anything.
+        x[i] = lesser_of(broadcast(126), (score - lse) * math::kLog2E - excess);
+      }
+      raise_two_to(x);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kTogether; ++i) {
+        const Vector change = x[i] * (load(gradient + i * kTilePitch) * kept_scale - delta);
+        store(weight + i * kTilePitch, x[i]);
+        store(gradient + i * kTilePitch, x[i] == 0 ? Vector{} : change);
+      }
     }
     if (task_.writes_dk_dv) drop(task_, lanes.rows, weights);
   }
 
   void multiply(const MatrixProduct& product) { attention::multiply(product, fetches_); }
 
-  void differentiate(const Tile& tile, map::Span keys) {
+  // On a mask's edge, each half of the tile meets only its own keys.
+  void differentiate(const Tile& tile, map::Span block) {
+    const map::Span keys = common(tile.keys, block);
     if (keys.is_empty()) return;
-    const int count = keys.end - keys.begin, first = keys.begin - origin_, columns = tile.columns;
-    multiply({part_of(k_, first), tile.q_across, weights_, count, columns, words_of(size_), false});
-    multiply({part_of(v_, first), tile.dout_across, gradients_, count, columns, words_of(v_size_),
-              false});
+    const map::Span left = common(tile.keys_of_halves[0], block),
+                    right = common(tile.keys_of_halves[1], block);
+    const int spared = 2 * (keys.end - keys.begin) - larger(left.end - left.begin, 0) -
+                       larger(right.end - right.begin, 0);
+    if (spared < kHalfWidth / 2) return differentiate(tile, 0, tile.columns, keys);
+    differentiate(tile, 0, kHalfWidth, left);
+    differentiate(tile, kHalfWidth, tile.columns - kHalfWidth, right);
+  }
+
+  void differentiate(const Tile& tile, int column, int columns, map::Span keys) {
+    if (keys.is_empty()) return;
+    const int count = keys.end - keys.begin, first = keys.begin - origin_;
+    multiply({part_of(k_, first), part_of(tile.q_across, 0, column), weights_, count, columns,
+              words_of(size_), false});
+    multiply({part_of(v_, first), part_of(tile.dout_across, 0, column), gradients_, count, columns,
+              words_of(v_size_), false});
     for (int j = 0; j < columns / kLanes; ++j) {
-      differentiate_softmax(tile.lanes[j], j * kLanes, keys);
+      differentiate_softmax(tile.lanes[column / kLanes + j], j * kLanes, keys);
     }
     if (task_.observe) {
       return task_.observe(task_.observer, {gradients_.data,
                                             kTilePitch,
-                                            tile.first_row,
-                                            tile.rows,
+                                            tile.first_row + column,
+                                            smaller(tile.rows - column, columns),
                                             {keys.begin, smaller(keys.end, task_.keys.end)}});
     }
     for (int row = 0; problem_.softcap != 0 && row < count; ++row) {
@@ -245,15 +246,18 @@ class Backward {
     narrow_rows(gradients_, count, columns);
     if (task_.writes_dk_dv) {
       const int row = keys.begin - task_.keys.begin, words = columns / kPerOperandWord;
+      const int word = column / kPerOperandWord;
       narrow_rows(weights_, count, columns);
-      multiply(
-          {weights_, tile.dout_down, part_of(dv_, row), count, width_of(v_size_), words, true});
-      multiply({gradients_, tile.q_down, part_of(dk_, row), count, width_of(size_), words, true});
+      multiply({weights_, part_of(tile.dout_down, word), part_of(dv_, row), count,
+                width_of(v_size_), words, true});
+      multiply({gradients_, part_of(tile.q_down, word), part_of(dk_, row), count, width_of(size_),
+                words, true});
     }
     if (task_.writes_dq) {
       if (kHasPairs) stack_rows(gradients_, count, columns, weights_);
       multiply({part_of(k_across_, 0, first / kPerOperandWord), kHasPairs ? weights_ : gradients_,
-                tile.dq, round_up(size_, kRowUnit), columns, count / kPerOperandWord, true});
+                part_of(tile.dq, 0, column), round_up(size_, kRowUnit), columns,
+                count / kPerOperandWord, true});
     }
   }
 

@@ -14,6 +14,15 @@ CKT_INLINE Vector greater_of(Vector a, Vector b) {
 #endif
 }
 
+// Gives b if either is NaN.
+CKT_INLINE Vector lesser_of(Vector a, Vector b) {
+#if defined(CKT_CPU_AVX2)
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
 CKT_INLINE bool any(Integers holds) {
 #if defined(CKT_CPU_AVX512)
   return _mm512_movepi32_mask(__m512i(holds)) != 0;
