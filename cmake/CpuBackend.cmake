@@ -39,6 +39,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND CKT_CPU_FLAGS -ffp-contract=fast -fno-schedule-insns)
   # The loops that must be unrolled say so. -O3 would copy the others too, and compile for longer.
   list(APPEND CKT_CPU_FLAGS -O2 -ftree-vectorize -fvect-cost-model=dynamic)
+  # Joining a structure's fields into vectors makes their loads wait for the stores to retire.
+  list(APPEND CKT_CPU_FLAGS -fno-tree-slp-vectorize)
   # A short loop that straddles two lines of code runs slower.
   list(APPEND CKT_CPU_FLAGS -falign-loops=32)
 else()

@@ -63,7 +63,10 @@ double packed_cycles(const Shape& shape, int lanes, int per_word, bool has_matri
 }
 
 double direct_cycles(const Shape& shape, int lanes) {
-  const double spreading = shape.channels * units_of(shape.channels, larger(shape.columns, 1.0));
+  const double spreading =
+      cpu::rotates_groups(shape.channels, shape.columns, lanes)
+          ? 1
+          : shape.channels * units_of(shape.channels, larger(shape.columns, 1.0));
   return units_of(shape.groups * shape.columns, lanes) *
          (0.6 * shape.y_taps * shape.x_taps * shape.channels +
           shape.lines * shape.x_phases * (2 + 2 * spreading) + 4 * shape.results);

@@ -73,6 +73,11 @@ std::vector<PlacedAxis> phases_along(const ConvParams& problem, int a) {
   return phases;
 }
 
+// Whether a position's taps read adjacent pixels, and no pixel is left out between positions.
+bool taps_follow_on(const PhaseAxis& axis) {
+  return axis.count > 1 && axis.source_step == 1 && axis.step <= axis.count;
+}
+
 // The size of each of the fewest even parts that have at most `most`.
 int64_t even_part(int64_t count, int64_t most) {
   return ceil_div(count, ceil_div(count, larger<int64_t>(most, 1)));
@@ -147,6 +152,12 @@ std::vector<cpu::Chunk> chunks_of(const cpu::ConvKernel& kernel, const cpu::Conv
                                   int64_t wanted_words) {
   constexpr int64_t kUnit = cpu::kChunkWordUnit;
   const int64_t all_words = ceil_div(view.channels, kernel.per_word);
+  // Stacking copies each pixel for every tap along y. That pays while the products are short; and
+  // in backward weight, where the words are a tile's columns, unless the matrix unit multiplies.
+  constexpr int64_t kShortProduct = 48;
+  const bool fills_tiles =
+      view.problem->direction == ConvDirection::backward_weight && kernel.row_unit == 1;
+  const int64_t most_stacked = fills_tiles ? most_words : kShortProduct;
   std::vector<cpu::Chunk> chunks;
   int64_t first_word = 0;
   const auto add_rows = [&](const ConvPhase& phase, int32_t z_tap, int32_t y_tap, int32_t y_taps) {
@@ -167,7 +178,18 @@ std::vector<cpu::Chunk> chunks_of(const cpu::ConvKernel& kernel, const cpu::Conv
   };
   for (const ConvPhase& phase : phases) {
     const PhaseAxis& y = phase.y;
+    const int64_t plane_words = all_words * y.count * phase.x.count;
+    const bool stacks =
+        all_words <= cpu::kMostStackedWords && taps_follow_on(y) && taps_follow_on(phase.x) &&
+        all_words * phase.x.step <= cpu::kMostStackedStepWords && plane_words <= most_stacked;
     for (int32_t z_tap = 0; z_tap < phase.z.count; ++z_tap) {
+      if (stacks) {
+        chunks.push_back({z_tap, 0, 1, 0, phase.x.count, 0, static_cast<int32_t>(view.channels),
+                          static_cast<int32_t>(plane_words),
+                          static_cast<int32_t>(&phase - phases.data()), first_word, y.count});
+        first_word += round_up(plane_words, kernel.word_unit);
+        continue;
+      }
       for (int32_t plane = 0; plane < smaller(y.period, y.count); ++plane) {
         const int32_t taps = ceil_div(y.count - plane, y.period);
         const int32_t step = even_part(taps, cpu::kMostChunkRows);
@@ -208,13 +230,15 @@ cpu::BoxGrid grid_of(const cpu::ConvView& view, const std::vector<ConvPhase>& ph
 cpu::BoxGrid direct_grid_of(const cpu::ConvKernel& kernel, const cpu::ConvView& view,
                             const std::vector<ConvPhase>& phases) {
   constexpr int64_t kMostPatchFloats = 32 * 1024, kMostPixels = 512, kFewPixels = 16;
+  const int64_t channels =
+      cpu::rotates_groups(view.channels, view.columns, kernel.tile_columns) ? 1 : view.channels;
   for (int64_t pixels = kMostPixels;; pixels /= 2) {
     const cpu::BoxGrid grid = grid_of(view, phases, pixels, 1);
     const auto fits = [&](const ConvPhase& phase) {
       const int64_t height = grid.whole.height, width = grid.whole.width;
       const int64_t slots = phase.z.count * phase.y.planes(height) * phase.y.slots(height) *
                             phase.x.planes(width) * phase.x.slots(width);
-      return slots * view.channels * kernel.tile_columns <= kMostPatchFloats;
+      return slots * channels * kernel.tile_columns <= kMostPatchFloats;
     };
     if (pixels <= kFewPixels || std::ranges::all_of(phases, fits)) return grid;
   }

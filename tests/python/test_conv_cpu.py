@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,19 @@ NARROW = [
     {"c": 16, "k": 16, "groups": 16, "size": (4, 3, 7), "dilation": (1, 1, 2), "padding": 1},
     {"c": 24, "k": 24, "groups": 3, "size": (7, 7), "padding": "same", "n": 5},
     {"c": 35, "k": 21, "groups": 7, "size": (6, 19), "taps": (2, 4), "stride": (1, 3)},
+    # Groups that rotate, of each size; some end in part of a vector.
+    {"c": 22, "k": 22, "groups": 11, "size": (5, 23), "padding": 1},
+    {"c": 36, "k": 36, "groups": 9, "size": (7, 37), "taps": (3, 4), "stride": 2, "padding": 1},
+    {"c": 48, "k": 48, "groups": 3, "size": (3, 4, 5), "taps": (2, 1, 2)},
+    # Backward data stores every second pixel of long lines, of which the last is in one phase only.
+    {"c": 16, "k": 16, "groups": 16, "size": (3, 71), "taps": (2, 5), "stride": (1, 2)},
     # A vector's columns draw on many vectors of channels; and the other way round.
     {"c": 288, "k": 18, "groups": 18, "size": (4, 5), "taps": 2},
     {"c": 5, "k": 80, "groups": 5, "size": (33,), "taps": 5, "dilation": 2},
     {"c": 3, "k": 16, "size": (30, 75), "taps": 7, "stride": 2, "padding": 3},
+    # Stems whose taps along y are stacked in every direction, in several boxes or several images.
+    {"c": 3, "k": 16, "size": (41, 67), "stride": 2, "padding": 1, "n": 1},
+    {"c": 2, "k": 2, "groups": 2, "size": (6, 7), "taps": (4, 5), "padding": [(5, 1), (0, 6)]},
     {"c": 4, "k": 6, "size": (5, 6, 7), "taps": (2, 3, 3), "stride": (2, 1, 2), "padding": 1},
     # In backward data, folded taps: a box that no tap reaches, and groups of one channel.
     {"c": 2, "k": 3, "size": (2, 1300), "taps": 2, "stride": (1, 700), "n": 1},
@@ -106,8 +116,8 @@ def test_no_images_give_a_zero_gradient(kernel):
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 def test_nan_reaches_only_what_depends_on_it(kernel, layout):
     """Rows and panels are padded with what lies beside them, which must never be multiplied."""
-    for corner in (0, -1):
-        case = case_for(kernel, c=15, k=21, groups=3, size=(7, 9), layout=layout)
+    for corner, (c, k, groups) in product((0, -1), ((15, 21, 3), (20, 20, 5), (9, 15, 3))):
+        case = case_for(kernel, c=c, k=k, groups=groups, size=(7, 9), layout=layout)
         case.operands[0][(corner,) * 4] = np.nan
         expected = np.isnan(case.reference())
         assert 0 < expected.sum() < expected.size / 8
@@ -134,6 +144,8 @@ def results_as_bytes():
         {"c": 150, "k": 140, "size": (14, 14), "n": 4, "padding": 1},
         {"c": 24, "k": 40, "size": (61, 50), "n": 3, "stride": 2, "layout": "nchw"},
         {"c": 96, "k": 96, "size": (40, 40), "groups": 96},
+        {"c": 96, "k": 96, "size": (30, 41), "groups": 24, "stride": 2, "layout": "nchw"},
+        {"c": 3, "k": 40, "size": (61, 50), "taps": 7, "stride": 2},
     ]
     return b"".join(
         conv_case(direction, dtype=dtype, **layer).call().tobytes()

@@ -69,6 +69,18 @@ void store_transposed(const MatrixRef out, const Region region, const float* sum
   T* const first = region.corner_in<T>(out);
   for (int64_t column = 0; column < region.columns; column += kLanes) {
     for (int64_t row = 0; row < region.rows; row += kLanes) {
+      if (kSameType<T, float> && out.row_stride == 1 && row + kLanes <= region.rows &&
+          column + kLanes <= region.columns) {
+        Vector whole[kLanes];
+        CKT_CPU_UNROLL
+        for (int i = 0; i < kLanes; ++i)
+          whole[i] = load(sums + (row + i) * stride_of(region) + column);
+        transpose(whole);
+        CKT_CPU_UNROLL
+        for (int j = 0; j < kLanes; ++j)
+          store(first + row + (column + j) * out.column_stride, whole[j]);
+        continue;
+      }
       Vector block[kLanes];
       CKT_CPU_UNROLL
       for (int i = 0; i < kLanes; ++i) {

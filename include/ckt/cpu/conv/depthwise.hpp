@@ -1,5 +1,6 @@
 // Channels-last depthwise layers of few taps, for which a copy would cost more than the products.
-// It adds in the same order as the direct kernel's other loop, so a task may take either.
+// Forward and backward data add in the same order as the direct kernel's other loop, so a task may
+// take either.
 #pragma once
 
 #include "ckt/cpu/conv/result.hpp"
@@ -12,25 +13,75 @@ inline constexpr int kDepthwisePixels = 4;
 inline constexpr int kDepthwiseVectors = 3;
 inline constexpr int kMostDepthwiseTaps = 27;
 
-CKT_INLINE bool reads_in_place(const ImageTask& task) {
-  constexpr int64_t kMostColumns = 8192;
-  const ConvView& view = task.view;
+CKT_INLINE bool reads_in_place(const ConvView& view, const ConvPhase& phase) {
   // Each tap widens its own copy of a 16-bit element.
   const int64_t most_taps = view.dtype == DType::fp32 ? kMostDepthwiseTaps : 9;
   return view.channels == 1 && view.columns == 1 && view.source.channel_stride == 1 &&
-         view.result.channel_stride == 1 && task.phase.taps() <= most_taps &&
-         task.columns.count % kLanes == 0 && task.columns.count <= kMostColumns;
+         view.result.channel_stride == 1 && phase.taps() <= most_taps;
 }
 
-// Where each tap finds the channels of each of a tile's pixels.
-struct TapPixels {
-  int64_t taps;
-  const char* pixels[kMostDepthwiseTaps][kDepthwisePixels];
+CKT_INLINE bool reads_in_place(const ImageTask& task) {
+  constexpr int64_t kMostColumns = 8192;
+  return reads_in_place(task.view, task.phase) && task.columns.count % kLanes == 0 &&
+         task.columns.count <= kMostColumns;
+}
+
+// Where each tap finds the channels of each of kPixels pixels in a line. Padding is `zeros`.
+template <int kPixels>
+class TapPixels {
+ public:
+  CKT_INLINE TapPixels(const ConvView& view, const ConvPhase& phase, const float* zeros)
+      : taps(phase.taps()),
+        view_(view),
+        phase_(phase),
+        zeros_(reinterpret_cast<const char*>(zeros)) {}
+
+  void start_line(int64_t slab, int64_t y, const Columns& columns) {
+    for (int32_t i = 0; i < phase_.z.count * phase_.y.count; ++i) {
+      lines_[i] = line_of(view_, phase_, slab, i / phase_.y.count, y, i % phase_.y.count,
+                          columns.first, 0, columns.count)
+                      .data;
+    }
+  }
+
+  CKT_INLINE void move_to(int64_t x) {
+    const PhaseAxis axis = phase_.x;
+    const int64_t stride = view_.source.axis_strides[2] * view_.size;
+    const int64_t length = view_.source_lengths[2];
+    for (int64_t x_tap = 0; x_tap < axis.count; ++x_tap) {
+      const int64_t first = axis.source_of(x, x_tap);
+      const bool are_inside = first >= 0 && first + int64_t{kPixels - 1} * axis.step < length;
+      for (int64_t tap = x_tap, index = 0; tap < taps; tap += axis.count, ++index) {
+        const char* const line = lines_[index];
+        if (line && are_inside) {
+          CKT_CPU_UNROLL
+          for (int i = 0; i < kPixels; ++i)
+            pixels[tap][i] = line + (first + int64_t{i} * axis.step) * stride;
+          continue;
+        }
+#pragma GCC unroll 1
+        for (int64_t i = 0, position = first; i < kPixels; ++i, position += axis.step) {
+          pixels[tap][i] =
+              line && position >= 0 && position < length ? line + position * stride : zeros_;
+        }
+      }
+    }
+  }
+
+  const int64_t taps;
+  const char* pixels[kMostDepthwiseTaps][kPixels];
+
+ private:
+  const ConvView& view_;
+  const ConvPhase& phase_;
+  const char* const zeros_;
+  const char* lines_[kMostDepthwiseTaps];
 };
 
 template <class T, int kVectors>
-CKT_INLINE void multiply_in_place(const TapPixels& tile, int64_t column, const float* weights,
-                                  int64_t panel_stride, const PackedRows rows) {
+CKT_INLINE void multiply_in_place(const TapPixels<kDepthwisePixels>& tile, int64_t column,
+                                  const float* weights, int64_t panel_stride,
+                                  const PackedRows rows) {
   Vector sums[kDepthwisePixels][kVectors];
   clear_sums(sums);
   weights += column / kLanes * panel_stride;
@@ -56,14 +107,15 @@ CKT_INLINE void multiply_in_place(const TapPixels& tile, int64_t column, const f
 }
 
 template <class T>
-__attribute__((noinline)) void multiply_pixels(const TapPixels& tile, const float* weights,
-                                               int64_t panel_stride, const PackedRows rows) {
+__attribute__((noinline)) void multiply_pixels(const TapPixels<kDepthwisePixels>& tile,
+                                               const float* weights, int64_t panel_stride,
+                                               int64_t columns, const PackedRows rows) {
   constexpr int64_t kStep = kDepthwiseVectors * kLanes;
   int64_t column = 0;
-  for (; column + kStep <= rows.stride; column += kStep) {
+  for (; column + kStep <= columns; column += kStep) {
     multiply_in_place<T, kDepthwiseVectors>(tile, column, weights, panel_stride, rows);
   }
-  for (; column < rows.stride; column += kLanes) {
+  for (; column < columns; column += kLanes) {
     multiply_in_place<T, 1>(tile, column, weights, panel_stride, rows);
   }
 }
@@ -71,42 +123,91 @@ __attribute__((noinline)) void multiply_pixels(const TapPixels& tile, const floa
 // `weights` are those of the task's first vector.
 inline void convolve_in_place(const ImageTask& task, const float* weights) {
   const ConvView& view = task.view;
-  const ConvPhase& phase = task.phase;
   const Box& box = task.box;
-  const int64_t columns = task.columns.count, step = view.source.axis_strides[2] * view.size;
+  const int64_t columns = task.columns.count;
   const Workspace memory(Scratch::task, (kDepthwisePixels + 1) * columns);
   const PackedRows sums = {memory.data(), columns};
   clear_rows(sums, kDepthwisePixels, kDepthwisePixels + 1, columns);
-  const auto* const zeros = reinterpret_cast<const char*>(sums.at(kDepthwisePixels, 0));
-  const ResultPixels result(view, phase, box);
-  const uint64_t length = view.source_lengths[2];
-  const int64_t line_count = phase.z.count * phase.y.count;
-  const char* lines[kMostDepthwiseTaps];
-  TapPixels tile;
-  tile.taps = phase.taps();
+  const ResultPixels result(view, task.phase, box);
+  TapPixels<kDepthwisePixels> tile(view, task.phase, sums.at(kDepthwisePixels, 0));
   for (int64_t y = 0; y < box.height; ++y) {
-    for (int32_t i = 0; i < line_count; ++i) {
-      lines[i] = line_of(view, phase, box.slab, i / phase.y.count, box.y + y, i % phase.y.count,
-                         task.columns.first, 0, columns)
-                     .data;
-    }
+    tile.start_line(box.slab, box.y + y, task.columns);
     for (int64_t x = 0; x < box.width; x += kDepthwisePixels) {
-      for (int64_t line = 0, tap = 0; line < line_count; ++line) {
-        for (int64_t x_tap = 0; x_tap < phase.x.count; ++x_tap, ++tap) {
-          CKT_CPU_UNROLL
-          for (int i = 0; i < kDepthwisePixels; ++i) {
-            const int64_t position = phase.x.source_of(box.x + x + i, x_tap);
-            const bool exists = lines[line] && static_cast<uint64_t>(position) < length;
-            tile.pixels[tap][i] = exists ? lines[line] + position * step : zeros;
-          }
-        }
-      }
+      tile.move_to(box.x + x);
+      const int64_t first = y * box.width + x,
+                    count = smaller<int64_t>(kDepthwisePixels, box.width - x);
+      const bool is_final = count == kDepthwisePixels && result.only_copies();
+      const PackedRows rows = is_final ? result.rows_from(first, task.columns) : sums;
       with_type(view.dtype, [&]<class T>(T) {
-        multiply_pixels<T>(tile, weights, task.filters.panel_stride, sums);
+        multiply_pixels<T>(tile, weights, task.filters.panel_stride, columns, rows);
       });
-      const int64_t first = y * box.width + x;
-      result.finish(first, first + smaller<int64_t>(kDepthwisePixels, box.width - x), task.columns,
-                    sums.data);
+      if (!is_final) result.finish(first, first + count, task.columns, sums.data);
+    }
+  }
+}
+
+// Backward weight adds so many pixels at a time to its sums in memory.
+inline constexpr int kSummedPixels = 16;
+
+// `sums` has all the taps of one vector of columns, then those of the next.
+template <class T, int kVectors>
+CKT_INLINE void add_tap_products(const TapPixels<kSummedPixels>& tile, const Operand& dy,
+                                 int64_t column, float* sums) {
+  constexpr int kTaps = 3;
+  for (int64_t first = 0; first < tile.taps; first += kTaps) {
+    Vector totals[kTaps][kVectors];
+    clear_sums(totals);
+    // At the end the last tap is repeated, and the extra sums are dropped.
+    const char* const* taps[kTaps];
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kTaps; ++i) taps[i] = tile.pixels[smaller(first + i, tile.taps - 1)];
+    const T* gradient = reinterpret_cast<const T*>(dy.data) + column;
+#pragma GCC unroll 1
+    for (int64_t x = 0; x < dy.lines; ++x, gradient += dy.line_stride) {
+      Vector factors[kVectors];
+      CKT_CPU_UNROLL
+      for (int j = 0; j < kVectors; ++j) factors[j] = load(gradient + j * kLanes);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kTaps; ++i) {
+        const T* const pixel = unknown(reinterpret_cast<const T*>(taps[i][x]) + column);
+        CKT_CPU_UNROLL
+        for (int j = 0; j < kVectors; ++j)
+          totals[i][j] = multiply_add(factors[j], load(pixel + j * kLanes), totals[i][j]);
+      }
+    }
+    CKT_CPU_UNROLL
+    for (int i = 0; i < kTaps; ++i) {
+      if (first + i >= tile.taps) break;
+      CKT_CPU_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        float* const sum = sums + (column + j * kLanes) * tile.taps + (first + i) * kLanes;
+        store(sum, load(sum) + totals[i][j]);
+      }
+    }
+  }
+}
+
+template <class T>
+__attribute__((noinline)) void add_pixels(const TapPixels<kSummedPixels>& tile, const Operand dy,
+                                          float* sums) {
+  constexpr int64_t kStep = kDepthwiseVectors * kLanes;
+  int64_t column = 0;
+  for (; column + kStep <= dy.depth; column += kStep)
+    add_tap_products<T, kDepthwiseVectors>(tile, dy, column, sums);
+  for (; column < dy.depth; column += kLanes) add_tap_products<T, 1>(tile, dy, column, sums);
+}
+
+// Adds a box to the sums. `zeros` has one for each of the task's columns.
+inline void sum_in_place(const WeightTask& task, const Box& box, const float* zeros, float* sums) {
+  const ResultPixels gradients(task.view, task.phase, box);
+  TapPixels<kSummedPixels> tile(task.view, task.phase, zeros);
+  for (int64_t y = 0; y < box.height; ++y) {
+    tile.start_line(box.slab, box.y + y, task.columns);
+    for (int64_t x = 0; x < box.width; x += kSummedPixels) {
+      tile.move_to(box.x + x);
+      const Operand dy = gradients.part(
+          y * box.width + x, smaller<int64_t>(kSummedPixels, box.width - x), task.columns);
+      with_type(task.view.dtype, [&]<class T>(T) { add_pixels<T>(tile, dy, sums); });
     }
   }
 }

@@ -1,10 +1,15 @@
 // The direct kernel's copy of the source. Each lane is one column of the result, of whichever
-// group, and holds its own group's channels. So no lane multiplies another group's values.
+// group, and holds its own group's channels: all of them in turn, or only one if groups rotate. So
+// no lane multiplies another group's values.
 #pragma once
 
 #include "ckt/cpu/conv/source.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::conv {
+
+CKT_INLINE bool rotates_groups(const ConvView& view) {
+  return cpu::rotates_groups(view.channels, view.columns, kLanes);
+}
 
 // For one slab: by z tap, plane and slot along y, plane along x, channel, and slot along x.
 class DirectPatch {
@@ -13,15 +18,16 @@ class DirectPatch {
       : view_(view),
         phase_(phase),
         box_(box),
+        channels_(rotates_groups(view) ? 1 : view.channels),
         y_planes_(phase.y.planes(box.height)),
         x_planes_(phase.x.planes(box.width)),
         y_slots_(phase.y.slots(box.height)),
         x_slots_(phase.x.slots(box.width)),
-        line_stride_(x_planes_ * view.channels * x_slots_ * kLanes) {}
+        line_stride_(x_planes_ * channels_ * x_slots_ * kLanes) {}
 
   // In floats, with the room that fill() needs for itself.
   CKT_INLINE int64_t size() const {
-    return lines() * line_stride_ + (x_planes_ * x_slots_ * view_.channels + 1) * kLanes;
+    return lines() * line_stride_ + (x_planes_ * x_slots_ * channels_ + 1) * kLanes;
   }
   CKT_INLINE int64_t line_stride() const { return line_stride_; }
 
@@ -33,8 +39,8 @@ class DirectPatch {
             (z * y_planes_ + y % y_planes_) * y_slots_ + y / y_planes_ * phase_.y.shift;
         for (int32_t x = 0; x < phase_.x.count; ++x) {
           const int64_t slot =
-              x % x_planes_ * view_.channels * x_slots_ + x / x_planes_ * phase_.x.shift;
-          for (int64_t channel = 0; channel < view_.channels; ++channel) {
+              x % x_planes_ * channels_ * x_slots_ + x / x_planes_ * phase_.x.shift;
+          for (int64_t channel = 0; channel < channels_; ++channel) {
             *offsets++ = line * line_stride_ + (slot + channel * x_slots_) * kLanes;
           }
         }
@@ -56,12 +62,12 @@ class DirectPatch {
     // Channels-first pixels are transposed once for all the planes.
     const bool reads_planes_together = x_planes_ > 1 && x_planes_ == axis.step &&
                                        axis.source_step == 1 && view_.source.channel_stride != 1;
-    const bool is_read_in_place =
-        view_.channels == 1 && view_.columns == 1 && !reads_planes_together;
+    const bool keeps_lanes = channels_ == 1 && view_.columns == view_.channels;
+    const bool is_read_in_place = keeps_lanes && !reads_planes_together;
     Integers firsts = {};
     for (int lane = 0, place = columns.first % view_.columns, first = 0; lane < columns.count;
          ++lane) {
-      firsts[lane] = first;
+      firsts[lane] = keeps_lanes ? lane : first;
       if (++place == view_.columns) place = 0, first += view_.channels;
     }
     float* const staging = patch + lines() * line_stride_;
@@ -71,9 +77,9 @@ class DirectPatch {
         read_pixels(view_, line, axis.source_of(box_.x, plane),
                     reads_planes_together ? 1 : axis.step, together * x_slots_,
                     {is_read_in_place ? patch : staging, pitch});
-        for (int64_t i = 0; i < together; ++i, patch += view_.channels * x_slots_ * kLanes) {
+        for (int64_t i = 0; i < together; ++i, patch += channels_ * x_slots_ * kLanes) {
           if (is_read_in_place) continue;
-          spread(staging + i * pitch, together * pitch, firsts, channels - view_.channels, patch);
+          spread(staging + i * pitch, together * pitch, firsts, channels - channels_, patch);
         }
       }
     });
@@ -104,7 +110,7 @@ class DirectPatch {
   CKT_INLINE void spread(const float* rows, int64_t pitch, Integers firsts, int64_t last,
                          float* target) const {
     const int64_t slots = x_slots_;
-    for (int64_t channel = 0; channel < view_.channels; ++channel, target += slots * kLanes) {
+    for (int64_t channel = 0; channel < channels_; ++channel, target += slots * kLanes) {
       for (int64_t slot = 0; slot < slots; ++slot) {
         const float* const row = rows + slot * pitch + channel;
         store(target + slot * kLanes, last == 0 ? broadcast(*row) : permute(load(row), firsts));
@@ -121,6 +127,7 @@ class DirectPatch {
   const ConvView& view_;
   const ConvPhase& phase_;
   const Box box_;
+  const int64_t channels_;  // Those that each lane holds.
   const int32_t y_planes_, x_planes_;
   const int64_t y_slots_, x_slots_;
   const int64_t line_stride_;

@@ -62,11 +62,12 @@ CKT_INLINE void for_each_tap(const ConvView& view, const ConvPhase& phase, const
   const ImageRef& w = view.filter;
   const int64_t corner = columns.group * w.group_stride + columns.first * w.entry_stride +
                          chunk.channel * w.channel_stride;
-  const int64_t words = ceil_div(chunk.channels, kPer), pitch = round_up(chunk.words, kWordUnit);
-  for (int64_t y = 0; y < chunk.y_taps; ++y) {
+  const int64_t words = ceil_div(chunk.channels, kPer);
+  const int64_t pitch = chunk.stacked > 1 ? chunk.x_taps * words : round_up(chunk.words, kWordUnit);
+  for (int64_t y = 0; y < chunk.all_y_taps(); ++y) {
     for (int64_t x = 0; x < chunk.x_taps; ++x) {
       const int64_t tap =
-          phase.offset_in(w, chunk.z_tap, chunk.y_tap + y * phase.y.period, chunk.x_tap + x);
+          phase.offset_in(w, chunk.z_tap, chunk.y_tap_of(y, phase.y.period), chunk.x_tap + x);
       action(Operand{element_of(view, w, corner + tap), w.entry_stride, w.channel_stride,
                      columns.count, chunk.channels, view.dtype, view.size},
              y * pitch + x * words);
@@ -88,7 +89,7 @@ inline void add_chunk(Fetches& fetches, const ConvView& view, const ConvPhase& p
       const bool along_depth = tap.runs_along_depth();
       int64_t& stride = along_depth ? tap.depth_stride : tap.line_stride;
       // Unless the tap's neighbours in a run are far more than its own chunk reads.
-      if (stride < 1 || stride > 4 * chunk.x_taps * chunk.y_taps) return;
+      if (stride < 1 || stride > 4 * chunk.x_taps * chunk.all_y_taps()) return;
       (along_depth ? tap.depth : tap.lines) *= stride;
       stride = 1;
     }
@@ -105,9 +106,9 @@ inline void pack_chunk(const ConvView& view, const ConvPhase& phase, const Chunk
     most = word == 0 ? tap.data : larger(most, tap.data);
   });
   constexpr int64_t kMostSpan = 64;
-  const int64_t span = (most - least) / view.size + 1, taps = chunk.y_taps * chunk.x_taps;
+  const int64_t span = (most - least) / view.size + 1, taps = chunk.all_y_taps() * chunk.x_taps;
   // Two taps must not have the same place.
-  const bool are_apart = chunk.y_taps == 1 || w.axis_strides[1] >= view.filter_lengths[2];
+  const bool are_apart = chunk.all_y_taps() == 1 || w.axis_strides[1] >= view.filter_lengths[2];
   if (has_only_adjacent_taps(w) && are_apart && taps >= 3 && span <= smaller(kMostSpan, 3 * taps)) {
     int32_t places[kMostSpan];
     for (int64_t i = 0; i < span; ++i) places[i] = -1;

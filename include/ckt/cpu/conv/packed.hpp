@@ -4,17 +4,12 @@
 
 #include "ckt/cpu/conv/filters.hpp"
 #include "ckt/cpu/conv/folded_taps.hpp"
+#include "ckt/cpu/conv/patch.hpp"
 #include "ckt/cpu/conv/result.hpp"
 #include "ckt/cpu/conv/tile.hpp"
 #include "ckt/cpu/support.hpp"
 
 namespace ckt::cpu::CKT_CPU_ISA::conv {
-
-// A tile of very few rows would wait on its own sums, so the last two share the rest.
-CKT_INLINE int64_t rows_of_next_tile(int64_t left) {
-  if (left <= kTileRows) return left;
-  return kHasMatrixUnit || left >= 2 * kTileRows ? kTileRows : left / 2;
-}
 
 // One chunk of one panel, for all the pixels. With a `result`, these are the last of their sums.
 inline void multiply_panel(TapProducts products, int64_t pixels, const Columns& columns,
@@ -22,6 +17,13 @@ inline void multiply_panel(TapProducts products, int64_t pixels, const Columns& 
   constexpr int64_t kLeastFinished = 32;
   float* const sums = products.sums;
   const int64_t vectors = ceil_div(columns.count, kLanes);
+  const bool stores_in_place =
+      result && result->only_copies() && result->run() == pixels && columns.count % kLanes == 0;
+  if (stores_in_place) {
+    const PackedRows rows = result->rows_from(0, columns);
+    products.sums = rows.data;
+    products.sums_stride = rows.stride;
+  }
   for (int64_t done = 0, finished = 0; done < pixels;) {
     const int64_t rows = rows_of_next_tile(pixels - done);
     if (result) result->fetch(done, done + rows, columns);
@@ -30,7 +32,7 @@ inline void multiply_panel(TapProducts products, int64_t pixels, const Columns& 
     products.a += rows * kPatchStride;
     products.sums += rows * products.sums_stride;
     if (products.earlier) products.earlier += rows * vectors * kLanes;
-    if (result && (done == pixels || done - finished >= kLeastFinished)) {
+    if (result && !stores_in_place && (done == pixels || done - finished >= kLeastFinished)) {
       // Whole vectors of pixels, for a result that is transposed.
       const int64_t end = done == pixels ? done : done - done % result->run() % kLanes;
       result->finish(finished, end, columns, sums + finished * products.sums_stride);
@@ -69,12 +71,7 @@ class BoxSums {
   void add(const Chunk& chunk) {
     const ConvView& view = task_.view;
     const Chunk* const next = &chunk + 1 < task_.chunks + task_.chunk_count ? &chunk + 1 : nullptr;
-    for_each_line(view, task_.phase, chunk, box_, task_.columns.group,
-                  [&](const SourceLine& line, int64_t index) {
-                    unfold_line(view, task_.phase.x, chunk, line, box_.x, box_.width,
-                                {patch_ + index * box_.width * kPatchStride, kPatchStride},
-                                staging_);
-                  });
+    unfold(chunk);
     const int64_t advances =
         ceil_div(box_.pixels(), kTileRows) * advances_of(chunk.y_taps, chunk.words);
     ahead_.images.clear();
@@ -101,6 +98,23 @@ class BoxSums {
   }
 
  private:
+  void unfold(const Chunk& chunk) const {
+    const ConvView& view = task_.view;
+    if (chunk.stacked > 1) {
+      unfold_stacked(view, task_.phase, chunk, box_, task_.columns.group, {patch_, kPatchStride},
+                     staging_);
+      if (chunk.words % kWordUnit != 0)
+        clear_rows({patch_ + chunk.words, kPatchStride}, 0, box_.pixels(), 1);
+      return;
+    }
+    for_each_line(view, task_.phase, chunk, box_, task_.columns.group,
+                  [&](const SourceLine& line, int64_t index) {
+                    unfold_line(view, task_.phase.x, chunk, line, box_.x, box_.width,
+                                {patch_ + index * box_.width * kPatchStride, kPatchStride},
+                                staging_);
+                  });
+  }
+
   void fold() const {
     fold_taps(task_.view, task_.box, task_.columns.group, {of_taps_, width_}, result_, patch_);
   }

@@ -2,6 +2,7 @@
 // the patch of a chunk, in panels that each of its taps along y reads from another word on.
 #pragma once
 
+#include "ckt/cpu/conv/patch.hpp"
 #include "ckt/cpu/conv/result.hpp"
 #include "ckt/cpu/conv/tile.hpp"
 #include "ckt/cpu/support.hpp"
@@ -50,12 +51,13 @@ class WeightSums {
       const PackedPanels b = {panels_ + tap * lines.per_tap * line_words * kTileColumns,
                               panel_stride_};
       if (kHasMatrixUnit) b.pad_depth(columns_, words);
-      for (int64_t row = 0; row < task_.columns.count; row += kTileRows) {
-        const int64_t rows = smaller<int64_t>(kTileRows, task_.columns.count - row);
+      for (int64_t row = 0, rows; row < task_.columns.count; row += rows) {
+        rows = rows_of_next_tile(task_.columns.count - row);
         for (int64_t column = 0; column < columns_; column += kTileColumns) {
           const int64_t vectors =
               ceil_div(smaller<int64_t>(kTileColumns, columns_ - column), kLanes);
-          float* const kept = kept_ + (tap * rows_ + row) * width_ + column * kTileRows;
+          float* const kept =
+              kept_ + (tap * rows_ + row) * width_ + column * (kHasMatrixUnit ? kTileRows : rows);
           const TileProduct product = {.a = gradients_ + row * kPatchStride,
                                        .a_stride = kPatchStride,
                                        .b = b.at(column, 0),
@@ -83,7 +85,8 @@ class WeightSums {
     gradients_ = places.take(rows_ * kPatchStride);
     kept_ = places.take(chunk_.y_taps * rows_ * width_);
     strip_ = places.take(kTileRows * width_);
-    unfolded_ = places.take(task_.grid.whole.width * row_stride_);
+    const Box& box = task_.grid.whole;
+    unfolded_ = places.take((chunk_.stacked > 1 ? box.pixels() : box.width) * row_stride_);
     staging_ = places.take(kStagingWords);
     return places.used;
   }
@@ -96,13 +99,24 @@ class WeightSums {
                                     first + (box.width - 1) * axis.step < view.source_lengths[2] &&
                                     (axis.step == 1 || view.source.channel_stride == 1);
     // Whole vectors, which unfold_line() has padded.
-    const Operand unfolded = {reinterpret_cast<const char*>(unfolded_),
-                              1,
-                              row_stride_ * kPer,
-                              round_up(columns_, kLanes),
-                              box.width,
-                              kMultipliesBf16 ? DType::bf16 : DType::fp32,
-                              sizeof(float) / kPer};
+    Operand unfolded = {reinterpret_cast<const char*>(unfolded_),
+                        1,
+                        row_stride_ * kPer,
+                        round_up(columns_, kLanes),
+                        box.width,
+                        kMultipliesBf16 ? DType::bf16 : DType::fp32,
+                        sizeof(float) / kPer};
+    if (chunk_.stacked > 1) {
+      const PackedRows rows = {unfolded_, row_stride_};
+      unfold_stacked(view, task_.phase, chunk_, box, task_.columns.group, rows, staging_);
+      clear_rows({rows.at(0, chunk_.words), row_stride_}, 0, box.pixels(), 1);
+      for (int64_t line = 0; line < box.slabs * box.height; ++line) {
+        unfolded.data = reinterpret_cast<const char*>(rows.at(line * box.width, 0));
+        pack_words(unfolded, PackedPanels{panels_ + line * ceil_div(box.width, kPer) * kTileColumns,
+                                          panel_stride_});
+      }
+      return;
+    }
     const auto pack_line = [&](const SourceLine& line, int64_t index) {
       const int64_t word = index * ceil_div(box.width, kPer);
       const PackedPanels target = {panels_ + word * kTileColumns, panel_stride_};
@@ -127,17 +141,24 @@ class WeightSums {
 
   void store_strip(int64_t tap, int64_t row, int64_t rows) const {
     const ImageRef& target = task_.target;
-    const int64_t y_tap = chunk_.y_tap + tap * task_.phase.y.period;
+    const int64_t y_tap = chunk_.y_tap_of(tap, task_.phase.y.period);
     const int64_t corner = task_.columns.group * target.group_stride +
                            (task_.columns.first + row) * target.entry_stride +
                            chunk_.channel * target.channel_stride +
                            task_.phase.offset_in(target, chunk_.z_tap, y_tap, chunk_.x_tap);
     const int64_t pitch = round_up(chunk_.channels, kPer);
+    // Taps along x join the channels where the strides allow.
+    const bool follow_on =
+        pitch == chunk_.channels && target.axis_strides[2] == pitch * target.channel_stride;
+    const int64_t joined = follow_on ? chunk_.x_taps : 1;
     for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t x = 0; x < chunk_.x_taps; ++x) {
-        round_into(target, task_.target_dtype,
-                   corner + i * target.entry_stride + x * target.axis_strides[2],
-                   target.channel_stride, strip_ + i * width_ + x * pitch, chunk_.channels);
+      for (int64_t y = 0; y < chunk_.stacked; ++y) {
+        const int64_t line = corner + i * target.entry_stride + y * target.axis_strides[1];
+        for (int64_t x = 0; x < chunk_.x_taps; x += joined) {
+          round_into(target, task_.target_dtype, line + x * target.axis_strides[2],
+                     target.channel_stride, strip_ + i * width_ + (y * chunk_.x_taps + x) * pitch,
+                     joined * chunk_.channels);
+        }
       }
     }
   }

@@ -6,6 +6,40 @@
 
 namespace ckt::cpu::CKT_CPU_ISA::conv {
 
+// Replaces every second one of `old`, from lane kHalf on, with that half of the values.
+template <int kHalf, int... kLane>
+CKT_INLINE Vector in_alternate_lanes(Vector old, Vector values,
+                                     std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(
+      old, values, (kLane % 2 == kHalf ? kLanes + (kHalf * kLanes + kLane) / 2 : kLane)...);
+}
+
+// As store_transposed(), for at least kLanes pixels that lie two apart. What is between them is
+// read and written back.
+template <class T>
+__attribute__((noinline)) void store_alternate(T* first, int64_t column_stride, int64_t pixels,
+                                               int64_t columns, const float* sums) {
+  constexpr std::make_integer_sequence<int, kLanes> kEveryLane;
+  const int64_t stride = round_up(columns, kLanes);
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t next = 0; next < pixels; next += kLanes) {
+      const int64_t pixel = block_with(next, pixels);
+      Vector block[kLanes];
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = load(sums + (pixel + i) * stride + column);
+      transpose(block);
+      const int64_t present = unknown(smaller<int64_t>(kLanes, columns - column));
+#pragma GCC unroll 1
+      for (int j = 0; j < present; ++j) {
+        T* const target = first + 2 * pixel + (column + j) * column_stride;
+        const Vector left = load(target), right = load(target + kLanes - 1);
+        store(target, in_alternate_lanes<0>(left, block[j], kEveryLane));
+        store(target + kLanes - 1, in_alternate_lanes<1>(right, block[j], kEveryLane));
+      }
+    }
+  }
+}
+
 class ResultPixels {
  public:
   ResultPixels(const ConvView& view, const ConvPhase& phase, const Box& box) : view_(view) {
@@ -13,6 +47,9 @@ class ResultPixels {
     const int64_t down = result.axis_strides[1], across = result.axis_strides[2];
     const int64_t width = box.width, line = box.slabs * width;
     run_ = box.slabs == 1 && down == width * across ? box.pixels() : width;
+    const ConvParams& problem = *view.problem;
+    alternates_ = problem.direction == ConvDirection::backward_data && across == 2 &&
+                  problem.x.axis_strides[2] == 1 && run_ == width;
     for (int64_t slab = 0; slab < box.slabs; ++slab) {
       const int64_t image = (box.slab + slab) / phase.z.length;
       const int64_t z = (box.slab + slab) % phase.z.length;
@@ -42,6 +79,19 @@ class ResultPixels {
 
   void add_to(Fetches& fetches, int64_t pixels, const Columns& columns) const {
     for (int64_t pixel = 0; pixel < pixels; pixel += run_) fetches.add(part(pixel, run_, columns));
+  }
+
+  // Whether finish() would only copy channels-last sums, so that a kernel may store them itself.
+  CKT_INLINE bool only_copies() const {
+    const ConvParams& problem = *view_.problem;
+    return view_.dtype == DType::fp32 && view_.result.channel_stride == 1 && !problem.bias &&
+           problem.activation == Activation::none;
+  }
+
+  // Where it would copy those of a run to.
+  CKT_INLINE PackedRows rows_from(int64_t pixel, const Columns& columns) const {
+    const Operand place = part(pixel, 1, columns);
+    return {reinterpret_cast<float*>(const_cast<char*>(place.data)), place.line_stride};
   }
 
   // Starts to fetch the cache lines that finish() will write.
@@ -82,6 +132,10 @@ class ResultPixels {
       with_element(to.dtype, [&]<class T>(T) {
         if (to.runs_along_depth())
           return store_rows<T>(out, region, sums + (pixel - first) * stride);
+        if (alternates_ && to.lines >= kLanes) {
+          return store_alternate(static_cast<T*>(out.data), to.depth_stride, to.lines, to.depth,
+                                 sums + (pixel - first) * stride);
+        }
         store_transposed<T>(out, region, sums + (pixel - first) * stride);
       });
     }
@@ -107,6 +161,8 @@ class ResultPixels {
 
   const ConvView& view_;
   int64_t run_;
+  // Between a run's pixels lie only those of the other phase along x, which are this task's too.
+  bool alternates_;
   int64_t offsets_[kMostBoxPixels];
 };
 

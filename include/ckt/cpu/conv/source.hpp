@@ -67,6 +67,23 @@ template <class T>
 __attribute__((noinline)) void transpose_pixels(const Words<T> source, const int64_t step,
                                                 const PackedRows rows) {
   const int64_t words = source.words(), whole_words = source.depth / kPer;
+  if (words <= kMostStackedWords && step == 1 && source.lines >= kLanes) {
+    // A stem's pixels, whose transposition is mostly of zeros.
+    for (int64_t pixel = 0; pixel < source.lines; pixel += kLanes) {
+      const int64_t first = block_with(pixel, source.lines);
+      Vector block[kLanes] = {};
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kMostStackedWords; ++i) {
+        if (i < words)
+          block[i] =
+              i < whole_words ? source.dense_across(source.at(first, i)) : source.across(first, i);
+      }
+      transpose(block);
+      CKT_CPU_UNROLL
+      for (int i = 0; i < kLanes; ++i) store(rows.at(first + i, 0), block[i]);
+    }
+    return;
+  }
   for (int64_t word = 0; word < words; word += kLanes) {
     float* target = rows.at(0, word);
     for (int64_t pixel = 0; pixel < source.lines;) {
@@ -203,80 +220,6 @@ inline void add_line(Fetches& fetches, const ConvView& view, const PhaseAxis& ax
   const int64_t step = first_tap == last_tap ? axis.step : 1, count = (last - first) / step + 1;
   if (!line.data || last < first || count > box.width * (last_tap - first_tap + 1)) return;
   fetches.add(pixels_of(view, line, first, step, count));
-}
-
-inline constexpr int64_t kStagingWords = 16 * 1024;
-
-// Gives each of `width` positions from `x` on a row: the channels of each of the chunk's taps along
-// x, then zeros to a whole vector. It may write up to a vector beyond the chunk's words.
-inline void unfold_line(const ConvView& view, const PhaseAxis& axis, const Chunk& chunk,
-                        const SourceLine& line, int64_t x, int64_t width, const PackedRows rows,
-                        float* staging) {
-  if (!line.data) return clear_rows(rows, 0, width, chunk.words);
-  const int64_t words = ceil_div(line.channels, kPer), taps = chunk.x_taps;
-  const int64_t first = axis.source_of(x, chunk.x_tap);
-  const int64_t span = axis.source_of(x + width - 1, chunk.x_tap + taps - 1) - first + 1;
-  const int64_t pitch = words < kLanes ? words : round_up(words, kLanes);
-  const bool is_slow_to_read = words < kLanes || view.source.channel_stride != 1;
-  if (is_slow_to_read && span < width * taps && span * pitch + kLanes <= kStagingWords) {
-    // Read once for all the taps.
-    read_pixels(view, line, first, 1, span, {staging, pitch});
-    const bool taps_follow_on = axis.source_step == 1 && pitch == words;
-    const int64_t runs = taps_follow_on ? 1 : taps, length = taps_follow_on ? chunk.words : words;
-    const int64_t step = axis.step * pitch;
-    for (int64_t run = 0; run < runs; ++run) {
-      const float* from = staging + run * axis.source_step * pitch;
-      float* to = rows.at(0, run * words);
-      for (int64_t i = 0; i < width; ++i, from += step, to += rows.stride) {
-        for (int64_t word = 0; word < length; word += kLanes) store(to + word, load(from + word));
-      }
-    }
-  } else {
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      read_pixels(view, line, first + tap * axis.source_step, axis.step, width,
-                  {rows.at(0, tap * words), rows.stride});
-    }
-  }
-  if (chunk.words % kLanes != 0) clear_rows({rows.at(0, chunk.words), rows.stride}, 0, width, 1);
-}
-
-// The lines that a chunk's taps along y read for a box, each kept once.
-struct PatchLines {
-  CKT_INLINE PatchLines(const PhaseAxis& axis, const Chunk& chunk, const Box& box)
-      : shift(axis.shift),
-        per_tap(smaller(shift, box.height)),
-        count(box.height + (chunk.y_taps - 1) * per_tap) {}
-
-  // From the box's first, as the chunk's first tap sees it.
-  CKT_INLINE int64_t position_of(int64_t line) const {
-    return per_tap == shift ? line : line / per_tap * shift + line % per_tap;
-  }
-
-  int64_t shift;
-  int64_t per_tap;
-  int64_t count;
-};
-
-// Calls action(line of the source, its index among the lines of all slabs) for a chunk's patch.
-template <class Action>
-CKT_INLINE void for_each_line(const ConvView& view, const ConvPhase& phase, const Chunk& chunk,
-                              const Box& box, int64_t group, const Action& action) {
-  const PatchLines lines(phase.y, chunk, box);
-  for (int64_t slab = 0; slab < box.slabs; ++slab) {
-    for (int64_t line = 0; line < lines.count; ++line) {
-      action(line_of(view, phase, box.slab + slab, chunk.z_tap, box.y + lines.position_of(line),
-                     chunk.y_tap, group, chunk.channel, chunk.channels),
-             line * box.slabs + slab);
-    }
-  }
-}
-
-inline void add_patch(Fetches& fetches, const ConvView& view, const ConvPhase& phase,
-                      const Chunk& chunk, const Box& box, int64_t group) {
-  if (box.pixels() == 0) return;
-  for_each_line(view, phase, chunk, box, group, [&](const SourceLine& line, int64_t) {
-    add_line(fetches, view, phase.x, box, line, chunk.x_tap, chunk.x_tap + chunk.x_taps - 1);
-  });
 }
 
 }  // namespace ckt::cpu::CKT_CPU_ISA::conv

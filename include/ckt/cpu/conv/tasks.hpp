@@ -11,6 +11,8 @@ inline constexpr int kMostChunkRows = 8;
 inline constexpr int kMostDirectChannels = 16;
 inline constexpr int kMostDirectProducts = 4096;  // Taps times channels.
 inline constexpr int kMostFoldedChannels = 4;
+inline constexpr int kMostStackedWords = 4;       // Of a pixel.
+inline constexpr int kMostStackedStepWords = 12;  // From one position along x to the next.
 
 // Chunks cut the channels at multiples of so many words.
 inline constexpr int kChunkWordUnit = 16;
@@ -36,6 +38,12 @@ struct ConvView {
   // tap's sums to the position that it meets.
   bool folds_taps = false;
 };
+
+// Whether the direct kernel's vectors hold whole groups of as many columns as channels. It then
+// leaves each channel in its own lane, and rotates the sums within their groups.
+CKT_INLINE bool rotates_groups(int64_t channels, int64_t columns, int64_t lanes) {
+  return channels > 1 && channels == columns && lanes % channels == 0;
+}
 
 // Its source_step is positive. Tap u + period reads what tap u reads `shift` positions later.
 struct PhaseAxis : map::TapRun {
@@ -66,6 +74,13 @@ struct Chunk {
   int32_t words;
   int32_t phase;
   int64_t first_word;  // In a panel of packed filters.
+  // A stem's runs are so short that all its taps along y lie side by side too, as if they were one.
+  int32_t stacked = 1;
+
+  CKT_INLINE int32_t all_y_taps() const { return y_taps * stacked; }
+  CKT_INLINE int64_t y_tap_of(int64_t index, int32_t period) const {
+    return y_tap + index * (stacked > 1 ? 1 : period);
+  }
 };
 
 struct ConvPhase {

@@ -33,6 +33,12 @@ CKT_INLINE int64_t advances_of(int64_t taps, int64_t words) {
   return taps * (kHasMatrixUnit ? ceil_div(words, kLanes) : 1);
 }
 
+// A tile of very few rows would wait on its own sums, so the last two share the rest.
+CKT_INLINE int64_t rows_of_next_tile(int64_t left) {
+  if (left <= kTileRows) return left;
+  return kHasMatrixUnit || left >= 2 * kTileRows ? kTileRows : left / 2;
+}
+
 using TapKernel = void (*)(const TapProducts&, Ahead&);
 
 #if defined(CKT_CPU_AMX_BF16)
