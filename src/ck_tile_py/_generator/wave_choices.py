@@ -3,6 +3,8 @@
 from .config import BYTE_FLOATS, ELEMENT_BYTES, LAYOUTS
 from .targets import Target
 
+SIMDS = 4
+MAX_THREADS = 1024
 VECTOR_BYTES = 16
 # The depth, and the width of B, that one block scale covers.
 SCALE_BLOCK = 128
