@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ck_tile_py as ck
-from ck_tile_py._inspection.conflicts import main_loop_conflicts
+from ck_tile_py._inspection.conflicts import block_conflicts, main_loop_conflicts
 from ck_tile_py._inspection.listing import listing_of
 from ck_tile_py._inspection.main_loop import main_loop_of, spills_of
 from ck_tile_py._problems import Problem
@@ -75,13 +75,16 @@ def cells_of(kernel: ck.Kernel, served: list[Problem]) -> list[str]:
     loads = ", ".join(f"{count} x {8 * width}" for width, count in widths)
     if loop.loads_to_lds:
         loads = loads.replace("x 128", "x 128 to LDS")
+    conflicts = f"{main_loop_conflicts(kernel, served[0]):.2g}"
+    if "direct" in kernel.name and isinstance(served[0], ck.ConvProblem):
+        conflicts += f" ({block_conflicts(kernel, served[0]):.2g})"
     usual, most = (each / loop.products for each in (loop.other_vector, loop.other_vector_at_most))
     ratio = f"{usual:.2f}" + (f" ({most:.2f})" if most > usual else "")
     return [
         short_name(kernel),
         str(len(served)),
         str(spills_of(listing)),
-        f"{main_loop_conflicts(kernel, served[0]):.2g}",
+        conflicts,
         loads or "None in the loop",
         f"{loop.products_under_loads} of {loop.products}",
         ratio + ("" if loop.has_matrix_instructions else " per FMA"),

@@ -141,7 +141,7 @@ NB_MODULE(_runtime, module) {
   module.def("simulator_counts", [] {
     const SimulatorCounts counts = simulator_counts();
     return nb::make_tuple(counts.bank_conflicts, counts.matrix_instructions, counts.lds_bytes,
-                          counts.global_bytes);
+                          counts.global_bytes, counts.store_bank_conflicts);
   });
   module.def("simulate_only", simulate_only);
   module.def("start_launch_log", start_launch_log);

@@ -21,6 +21,9 @@ constexpr double kLdsBytesPerClock = 128;
 constexpr double kMatrixEfficiency = 0.6;
 constexpr double kMemoryEfficiency = 0.9;
 constexpr double kLaunchSeconds = 4e-6, kAddingUpSeconds = 5e-6;
+// The model knows little of what CDNA's stalls cost, so a tile that has some must lead by this
+// much.
+constexpr double kStallingTileFactor = 1.25;
 
 // Between the greater of two times and their sum: they overlap, but not wholly.
 double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
@@ -35,12 +38,13 @@ double seconds_of(const Machine& machine, const Layer& layer, const Outline& out
       overlapped(issue, matrix),
       overlapped(work.lds_bytes / kLdsBytesPerClock, work.cache_bytes / machine.cache_bytes));
   const double alone = work.round_trips * kRoundTripClocks +
-                       larger(busy, work.longest_wave * kClocksPerLoneInstruction);
+                       larger(larger(busy, work.longest_wave * kClocksPerLoneInstruction),
+                              work.hidden_round_trips * kRoundTripClocks);
   const auto round_clocks = [&](double workers) {
     const double blocks = std::ceil(workers * outline.jobs / machine.compute_units);
     return overlapped(blocks * busy, std::ceil(blocks / layer.kernel.blocks_per_cu) * alone);
   };
-  const double clocks = outline.setup_round_trips * kRoundTripClocks +
+  const double clocks = (outline.setup_round_trips + work.hidden_round_trips) * kRoundTripClocks +
                         outline.tiles / outline.workers * round_clocks(outline.workers) +
                         round_clocks(outline.tiles % outline.workers);
   const double rate = machine.memory_bytes_per_second * kMemoryEfficiency;
@@ -75,7 +79,9 @@ Place search(const Machine& machine, const Layer& layer, Planner planner, int bl
   double least = Estimate::kNever;
   // What is larger than a tile that does not fit is not tried.
   const auto fits = [&](Place tile) {
-    const double seconds = seconds_of(machine, layer, planner(layer, tile, blocks));
+    const auto planned = planner(layer, tile, blocks);
+    const double seconds =
+        seconds_of(machine, layer, planned) * (planned.runs_smoothly ? 1 : kStallingTileFactor);
     if (seconds < least) least = seconds, best = tile;
     return seconds < Estimate::kNever;
   };

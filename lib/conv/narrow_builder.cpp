@@ -77,40 +77,61 @@ narrow::Window Builder::window(const narrow::Tensor& tensor, const Reach& down, 
   const uint32_t slot_bytes = tensor.has_vectors ? kVectorBytes : narrow::kPieceBytes;
   const uint32_t slots = layout.pixel_bytes / slot_bytes;
   const auto box = narrow::Box::of(size);
-  const uint32_t count = round_up(round_up(box.count, layout.multiple) * slots, kernel.wave_size);
-
-  // Skewed, each position of the tile lies the same odd number of pieces round the banks from the
-  // one before, across the ends of rows and images too. Sixteen of them then fill the banks once.
-  constexpr uint32_t kBankBytes = 128;
-  const auto padded = [&](uint32_t step, int32_t steps, int32_t positions) {
-    return step * steps + (kernel.skews_window ? step * (positions - steps) % kBankBytes : 0);
-  };
+  const uint32_t written = round_up(box.count, layout.multiple) * slots;
+  const uint32_t count = round_up(written, kernel.wave_size);
+  // Skewed, pixels lie an odd number of pieces apart, so that sixteen of them fill the banks once.
   const uint32_t pixel_bytes = layout.pixel_bytes | (kernel.skews_window ? narrow::kPieceBytes : 0);
-  const uint32_t row_bytes = padded(pixel_bytes, size.column, tile_.column);
-  const uint32_t image_bytes = padded(row_bytes, size.row, tile_.row);
-  const uint32_t bytes =
-      kernel.skews_window ? size.image * image_bytes + pixel_bytes : count * slot_bytes;
+  narrow::Window window{.tensor = tensor,
+                        .first_row = down.first,
+                        .first_column = across.first,
+                        .row_step = down.step,
+                        .column_step = across.step,
+                        .pixels = box,
+                        .slots = narrow::SmallDivisor::of(slots),
+                        .pieces_per_group = narrow::SmallDivisor::of(
+                            ceil_div(layout.channels * element_bytes, narrow::kPieceBytes)),
+                        .slot_count = kernel.fetches_ahead ? written : count,
+                        .start = 0,
+                        .pixel_bytes = pixel_bytes,
+                        .row_bytes = size.column * pixel_bytes,
+                        .image_bytes = size.row * size.column * pixel_bytes};
+  if (kernel.fetches_ahead && layout.rows_apart) pad(window, layout);
+  window.start = reserve(larger(size.image * window.image_bytes, window.slot_count * slot_bytes));
 
   constexpr double kPerVector = 40, kPerPiece = 64;
   share_out(count / kernel.wave_size, tensor.has_vectors ? kPerVector : kPerPiece,
             kernel.wave_size * slot_bytes);
-  outline_.tile.cache_bytes += pixels * layout.groups * layout.channels * element_bytes;
-  outline_.tile.round_trips +=
-      tensor.has_vectors ? 1u : ceil_div(count, kernel.loads_in_flight * kernel.threads);
-  return {.tensor = tensor,
-          .first_row = down.first,
-          .first_column = across.first,
-          .row_step = down.step,
-          .column_step = across.step,
-          .pixels = box,
-          .slots = narrow::SmallDivisor::of(slots),
-          .pieces_per_group = narrow::SmallDivisor::of(
-              ceil_div(layout.channels * element_bytes, narrow::kPieceBytes)),
-          .slot_count = count,
-          .start = reserve(bytes),
-          .pixel_bytes = pixel_bytes,
-          .row_bytes = row_bytes,
-          .image_bytes = image_bytes};
+  Work& work = outline_.tile;
+  work.cache_bytes += pixels * layout.groups * layout.channels * element_bytes;
+  const uint32_t batches = ceil_div(count, kernel.loads_in_flight * kernel.threads);
+  if (kernel.fetches_ahead) {
+    // A tile's windows travel together.
+    outline_.runs_smoothly &= batches == 1;
+    work.hidden_round_trips = 1;
+    work.round_trips = larger(work.round_trips, batches - 1.0);
+  } else {
+    work.round_trips += tensor.has_vectors ? 1u : batches;
+  }
+  return window;
+}
+
+// An image goes on round the banks where the tile's next row of positions would.
+void Builder::pad(narrow::Window& window, const Layout& layout) {
+  const Traits& kernel = layer_.kernel;
+  const uint32_t banks = kernel.bank_bytes;
+  const uint32_t unit =
+      window.tensor.has_vectors && !kernel.skews_window ? kVectorBytes : narrow::kPieceBytes;
+  const uint32_t wanted = window.column_offset(layout.columns_apart, kernel.splits_columns) % banks;
+  for (uint32_t bytes = window.row_bytes; bytes < window.row_bytes + banks; bytes += unit) {
+    if (bytes * layout.rows_apart % banks != wanted) continue;
+    window.row_bytes = bytes;
+    break;
+  }
+  outline_.runs_smoothly &= window.row_bytes * layout.rows_apart % banks == wanted;
+  window.image_bytes = window.pixels.rows.divisor * window.row_bytes;
+  if (tile_.image == 1) return;
+  window.image_bytes +=
+      (tile_.row * window.row_step * window.row_bytes - window.image_bytes) % banks;
 }
 
 void Builder::share_out(double items, double instructions, double lds_bytes, double matrix_flops) {

@@ -29,6 +29,9 @@ class Builder {
     int groups, channels, pixel_bytes;
     int multiple = 1;
     bool has_odd_width = false;
+    // Where the kernel fetches ahead, rows are padded until those `rows_apart` lie as far round the
+    // banks as columns that are `columns_apart`. With none, they are not padded.
+    int rows_apart = 0, columns_apart = 0;
   };
   narrow::Window window(const narrow::Tensor& tensor, const Reach& down, const Reach& across,
                         const Layout& layout);
@@ -37,6 +40,8 @@ class Builder {
   void share_out(double items, double instructions, double lds_bytes, double matrix_flops = 0);
 
  private:
+  void pad(narrow::Window& window, const Layout& layout);
+
   const Layer& layer_;
   narrow::Place tile_;
   Outline& outline_;

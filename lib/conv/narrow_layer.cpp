@@ -63,7 +63,10 @@ Traits::Traits(const Kernel& kernel) : threads(kernel.threads), lds_bytes(kernel
   loads_in_flight = row.integer("loads_in_flight");
   const auto optional = [&](const char* key) { return row.has(key) ? row.integer(key) : 0; };
   positions_per_wave = optional("positions_per_wave");
+  fetches_ahead = optional("fetches_ahead");
   skews_window = optional("skews_window");
+  splits_columns = optional("splits_columns");
+  bank_bytes = optional("bank_bytes");
   input_run = optional("input_run");
   output_run = optional("output_run");
   bands = optional("bands");

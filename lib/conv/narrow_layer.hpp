@@ -17,7 +17,8 @@ struct Traits {
   Form form;
   int threads, wave_size, waves, lds_bytes, blocks_per_cu, loads_in_flight;
   int positions_per_wave, input_run, output_run, bands;
-  bool skews_window;
+  bool fetches_ahead, skews_window, splits_columns;
+  int bank_bytes;  // That LDS reads at once. Only kernels that fetch ahead say.
 };
 
 // x or y. `used` has one group, and is a dense copy unless the caller's own will do.

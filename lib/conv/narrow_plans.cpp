@@ -59,6 +59,15 @@ struct HaloLayer {
                    p.activation, p.clamp_low,   p.clamp_high};
   }
 
+  // Lanes read for positions that follow one another, in lines of `rows` rows. If they go on into
+  // the next line, that must go on round the banks too.
+  Builder::Layout continued(Builder::Layout layout, Place tile, int rows) const {
+    if (tile.image * tile.row == rows) return layout;
+    layout.rows_apart = rows * down.step;
+    layout.columns_apart = tile.column * across.step;
+    return layout;
+  }
+
   template <class Action>
   void for_each_phase(Action action) const {
     for (int row = 0; row < down.axis.phases; ++row) {
@@ -99,8 +108,9 @@ Planned<DepthwisePlan> plan_depthwise(const Layer& layer, Place tile, int blocks
   const HaloLayer halo(layer);
   halo.fill(plan, layer);
   plan.tiling = builder.tiling(ceil_div(plan.filter.outputs, kDepthwiseChannels), blocks);
-  plan.source = builder.window(layer.view(halo.source, 0, vector_length(layer)), halo.down,
-                               halo.across, depthwise_layout(layer));
+  plan.source =
+      builder.window(layer.view(halo.source, 0, vector_length(layer)), halo.down, halo.across,
+                     halo.continued(depthwise_layout(layer), tile, kPatchRows));
   plan.result = layer.view(halo.result, 0, 2);
   const double taps = taps_of(layer.problem);
   plan.weights_start = builder.reserve(taps * kDepthwiseChannels * sizeof(float));
@@ -134,15 +144,22 @@ Planned<GroupedPlan> plan_grouped(const Layer& layer, Place tile, int blocks) {
   plan.chunks = FastDivisor::of(ceil_div(filter.outputs, outputs));
   plan.tiling =
       builder.tiling(ceil_div(filter.groups, plan.groups_per_job) * plan.chunks.divisor, blocks);
-  const bool reads_whole_steps = filter.inputs >= kFragment && halo.across.step == 1;
+  const bool reads_whole_steps =
+      !kernel.fetches_ahead && filter.inputs >= kFragment && halo.across.step == 1;
   Builder::Layout layout =
       grouped_layout(plan.groups_per_job, filter.inputs, reads_whole_steps ? 32 : 16);
   // A skew spreads the reads by itself.
   if (kernel.skews_window) {
     layout.pixel_bytes = layout.groups * ceil_div(layout.channels, kPieceChannels) * kPieceBytes;
   }
+  if (tile.column % kFragment) layout = halo.continued(layout, tile, 1);
   plan.source = builder.window(grouped_view(layer, halo.source, plan.groups_per_job), halo.down,
                                halo.across, layout);
+  // Unsplit, two taps are read at once from alternate banks, and so must a row's last and the next
+  // row's first be.
+  if (kernel.fetches_ahead && !kernel.splits_columns && plan.source.pixel_bytes == kPieceBytes) {
+    planned.runs_smoothly &= (plan.source.row_bytes / kPieceBytes + layer.across.filter) % 2 == 0;
+  }
   plan.result = layer.view(halo.result, plan.groups_per_job * filter.outputs, vector_length(layer));
   plan.positions = Box::of(tile);
 
@@ -195,11 +212,15 @@ Planned<DepthwiseWeightPlan> plan_depthwise_weight(const Layer& layer, Place til
   plan.chain_sets = FastDivisor::of(sets);
   plan.chains_per_job = ceil_div(chains, sets);
   plan.shares = teams / plan.chains_per_job;
+  // Teams of one share read neighbouring rows, so a wave of CDNA does best with no others.
+  const int32_t whole_waves = round_up(plan.chains_per_job, kernel.wave_size / kDepthwiseLanes);
+  if (kernel.fetches_ahead && whole_waves * plan.shares <= teams) plan.chains_per_job = whole_waves;
   plan.tile_rows = SmallDivisor::of(tile.row);
   plan.tiling =
       builder.tiling(int64_t{sets} * ceil_div(plan.filter.outputs, kDepthwiseChannels), blocks);
   // A wave's teams read neighbouring rows, which then lie in different banks.
   Builder::Layout layout = depthwise_layout(layer);
+  layout.has_odd_width = kernel.fetches_ahead && plan.chains_per_job != whole_waves;
   plan.dy = builder.window(layer.view(layer.y, 0, vector_length(layer)), {}, {}, layout);
   layout.has_odd_width = true;
   plan.x = builder.window(layer.view(layer.x, 0, vector_length(layer)), down, across, layout);
@@ -240,10 +261,19 @@ Planned<GroupedWeightPlan> plan_grouped_weight(const Layer& layer, Place tile, i
   plan.shares = teams / plan.groups_per_job;
   const int groups = plan.groups_per_job;
   plan.tiling = builder.tiling(int64_t{sets} * chunks * ceil_div(filter.groups, groups), blocks);
-  plan.x = builder.window(grouped_view(layer, layer.x, groups), down, across,
-                          grouped_layout(groups, filter.inputs, filter.inputs >= 16 ? 32 : 16));
-  Builder::Layout layout =
-      grouped_layout(groups, smaller(filter.outputs, outputs), kernel.output_run > 1 ? 32 : 16);
+  Builder::Layout layout = grouped_layout(groups, filter.inputs, filter.inputs >= 16 ? 32 : 16);
+  if (kernel.fetches_ahead) {
+    // Taps of several rows are read at once, for a few positions. A row starts where the last ends.
+    const int abreast = kernel.bank_bytes / (kFragment * 2 * kernel.input_run);
+    planned.runs_smoothly &= tile.column > 1 && tile.column % abreast == 0;
+    layout.rows_apart = tile.column > 1 ? plan.row_spacing : 0;
+    layout.columns_apart = across.span + (abreast - 1) * across.step;
+  }
+  plan.x = builder.window(grouped_view(layer, layer.x, groups), down, across, layout);
+  // A lane group of CDNA reads a whole pixel of a stem's dy, which then needs no gap.
+  const int stem_run_bytes = kernel.fetches_ahead ? kVectorBytes * 8 : 32;
+  layout = grouped_layout(groups, smaller(filter.outputs, outputs),
+                          kernel.output_run > 1 ? stem_run_bytes : 16);
   layout.multiple = kFragment;
   plan.dy = builder.window(grouped_view(layer, layer.y, groups), {}, {}, layout);
   const uint32_t positions = Box::of(tile).count;

@@ -12,11 +12,14 @@ struct Work {
   double lds_bytes = 0;
   double matrix_flops = 0;
   double cache_bytes = 0;
-  double round_trips = 0;  // To memory, one after another.
+  double round_trips = 0;         // To memory, one after another.
+  double hidden_round_trips = 0;  // Made during the tile before.
 };
 
 struct Outline {
   bool fits = true;  // LDS, and the kernel's integers.
+  // Of a kernel that fetches ahead: its windows are one batch, and no padding was found wanting.
+  bool runs_smoothly = true;
   uint32_t lds_bytes = 0;
   uint32_t jobs = 1, workers = 1, tiles = 1;
   Work tile;

@@ -86,7 +86,9 @@ void CheckedLds::access(WaveRequests requests) {
       std::memcpy(request.value, &data_[offset], kBytes);
     }
   }
-  counts_.bank_conflicts += bank_rules_[kBytes / 8 * 2 + kIsStore].extra_cycles(requests);
+  const int conflicts = bank_rules_[kBytes / 8 * 2 + kIsStore].extra_cycles(requests);
+  counts_.bank_conflicts += conflicts;
+  if constexpr (kIsStore) counts_.store_bank_conflicts += conflicts;
 }
 
 void CheckedLds::access(WaveRequests requests) {

@@ -25,6 +25,11 @@ class Report:
         return self._count(0)
 
     @property
+    def store_bank_conflicts(self) -> int:
+        """Those of `bank_conflicts` that stores have."""
+        return self._count(4)
+
+    @property
     def matrix_instructions(self) -> int:
         """MFMA and WMMA instructions, one for each wave."""
         return self._count(1)

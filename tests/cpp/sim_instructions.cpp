@@ -289,6 +289,16 @@ TEST(lanes_conflict_only_within_a_phase) {
   CHECK(conflicts(gfx950, "lds_load_16", clash_with<28>) == 0);
 }
 
+TEST(conflicts_of_stores_are_also_counted_apart) {
+  std::vector<uint32_t> offsets(64, 16);
+  offsets[0] = 0, offsets[1] = 256;
+  for (const std::string name : {"lds_load_4", "lds_store_4"}) {
+    const SimulatorCounts counts =
+        gfx942.run(gfx942.kernel(name.c_str(), 64, 32768), {.a = offsets.data()}, {input(offsets)});
+    CHECK(counts.bank_conflicts == 1 && counts.store_bank_conflicts == (name == "lds_store_4"));
+  }
+}
+
 TEST(a_lane_that_sits_a_store_out_is_neither_checked_nor_counted) {
   CHECK(conflicts(gfx942, "lds_store_even", clash_with<4>) == 1);
   CHECK(conflicts(gfx942, "lds_store_even", clash_with<5>) == 0);

@@ -64,6 +64,28 @@ def test_the_large_gemm_takes_turns_and_does_little_else(arch, problem):
     assert all(word.startswith("v_mfma") for word in issued)
 
 
+STEM = ck.ConvProblem((128, 224, 224, 3), (64, 7, 7, 3), "bf16", stride=2, padding=3)
+GROUPS = ck.ConvProblem(
+    (128, 28, 28, 256), (256, 3, 3, 8), "bf16", padding=1, groups=32, direction="backward_weight"
+)
+
+
+@needs_ziglang
+@pytest.mark.parametrize(
+    ("arch", "problem", "vectors"),
+    [("gfx942", STEM, 8), ("gfx950", GROUPS, 12)],
+    ids=["stem", "groups"],
+)
+def test_a_direct_kernel_loads_its_next_windows_and_reads_with_no_conflicts(arch, problem, vectors):
+    kernel = ck.select(problem, arch)
+    loop = main_loop_of(assembly(kernel))
+    assert "direct" in kernel.name
+    assert spills_of(assembly(kernel)) == 0
+    assert loop.loads_by_bytes[16] == vectors
+    assert loop.products_under_loads == loop.products > 0
+    assert main_loop_conflicts(kernel, problem) == 0
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
@@ -111,6 +133,29 @@ def test_a_round_skips_edges_but_no_work_and_follows_the_waits(left, covered):
     assert (loop.products, loop.products_under_loads) == (2, covered)
     assert (loop.other_vector, loop.other_vector_at_most) == (1, 2)
     assert (loop.loads_by_bytes, loop.loads_to_lds) == ({16: 1, 8: 1}, 1)
+
+
+TILES = """
+.LBB0_1:
+    buffer_load_dwordx4 v[12:15], v9, s[0:3], 0 offen
+    s_cbranch_scc1 .LBB0_2
+    {aside}
+.LBB0_2:
+    v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]
+    {inside}
+    s_cbranch_scc1 .LBB0_2
+    s_waitcnt vmcnt(0)
+    s_cbranch_scc1 .LBB0_1
+    s_endpgm
+"""
+
+
+@pytest.mark.parametrize("waiting", [None, "aside", "inside"])
+def test_loads_of_an_outer_loop_count_unless_some_way_waits(waiting):
+    lines = {"aside": "s_nop 0", "inside": "s_nop 0", str(waiting): "s_waitcnt vmcnt(0)"}
+    loop = main_loop_of(Listing("amdgcn", TILES.format(**lines)))
+    expected = ({}, 0) if waiting else ({16: 1}, 1)
+    assert (loop.loads_by_bytes, loop.products_under_loads) == expected
 
 
 @needs_ziglang

@@ -34,6 +34,7 @@ LAYERS = {
         "many chains": depthwise(8, n=1, size=(12, 20), taps=(5, 17), stride=(1, 2), padding=4),
         "dilated": depthwise(16, size=(11, 13), dilation=(2, 3), stride=(1, 2), padding=2),
         "stride a multiple of dilation": depthwise(8, size=(9, 23), dilation=2, stride=4),
+        "windows of two batches": depthwise(3, n=1, size=(9, 9), dilation=7, padding=7),
         "odd channels": depthwise(35, taps=(2, 3), **UNEVEN),
         "phases without taps": depthwise(8, taps=1, stride=2),
     },
@@ -145,6 +146,13 @@ def test_a_block_takes_many_tiles(device, form, direction):
     check(
         device, direction, form, exact=True, **{**layer, "n": 96 if device == "gpu" else layer["n"]}
     )
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_cdna_takes_tiles_while_it_fetches_the_next(direction):
+    # More jobs than half of what gfx90a holds at once, and windows of which LDS holds one.
+    layer = depthwise(32 * 105, n=2, size=(2, 7), dilation=(5, 6), padding="same")
+    check("sim:gfx90a", direction, "depthwise", "bf16", exact=True, **layer)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

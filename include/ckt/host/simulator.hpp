@@ -14,10 +14,11 @@ struct SimulatorLimitError : UnsupportedError {
 };
 
 struct SimulatorCounts {
-  uint64_t bank_conflicts = 0;       // Extra LDS cycles.
-  uint64_t matrix_instructions = 0;  // One per wave, not per lane.
-  uint64_t lds_bytes = 0;            // Loaded and stored.
-  uint64_t global_bytes = 0;         // Loaded and stored.
+  uint64_t bank_conflicts = 0;        // Extra LDS cycles.
+  uint64_t matrix_instructions = 0;   // One per wave, not per lane.
+  uint64_t lds_bytes = 0;             // Loaded and stored.
+  uint64_t global_bytes = 0;          // Loaded and stored.
+  uint64_t store_bank_conflicts = 0;  // Those of bank_conflicts that stores have.
 };
 
 // The running totals of this thread's launches.

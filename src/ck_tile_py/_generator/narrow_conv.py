@@ -12,7 +12,7 @@ from .recipe import Choices, GpuRecipe, Problem, one_of
 from .targets import CPU
 
 _DEPTHWISE, _GROUPS, _STEM = PIPELINES = ("direct_depthwise", "direct_groups", "direct_stem")
-_ASYNC_FAMILIES = ("cdna4", "sm80", "sm90")
+_ASYNC_FAMILIES = ("sm80", "sm90")
 # What CUDA keeps of a compute unit's LDS for each block.
 _RESERVED_LDS = 1024
 
@@ -84,33 +84,51 @@ class NarrowConv(GpuRecipe):
             shape: dict[str, Value] = {
                 "positions_per_wave": 32 if is_rdna else 48 if is_stem else 64
             }
-            # Loads straight to LDS can leave no gaps between pixels.
-            if self.target.is_cdna and not is_stem and self.target.family not in _ASYNC_FAMILIES:
-                shape["skews_window"] = True
+            if self.target.is_cdna:
+                # CDNA4 reads two pieces for each position at once, which want to be neighbours.
+                reads_pairs = self.target.family == "cdna4"
+                shape["skews_window"] = not reads_pairs
+                shape["splits_columns"] = not (reads_pairs and is_stem)
             return shape
         if self._form.header == "grouped_weight":
             bands, input_run, output_run = (1, 4, 4) if is_stem else (3, 2, 1)
             return {"bands": bands, "input_run": input_run, "output_run": output_run}
         return {}
 
+    @property
+    def _fetches_ahead(self) -> bool:
+        return self.target.is_cdna and self._form.header != "stem_data"
+
+    @property
+    def _loads_in_flight(self) -> int:
+        if self._fetches_ahead:
+            # Of each window. Backward weight has two, of which a stem's dy is much the larger.
+            return 6 if self.op == "conv_backward_weight" and self.pipeline != _STEM else 8
+        # A stem's pixels come a few bytes at a time.
+        return 8 if self.pipeline == _STEM and self.target.backend == "cuda" else 4
+
     def launch_facts(self) -> dict[str, Value]:
         form, target = self._form, self.target
         blocks = min(form.most_blocks, target.lds_bytes_per_cu // (form.least_lds_kib * 1024))
         if target.is_cdna:
-            blocks = min(blocks, 3)  # A fourth would leave a lane 128 registers.
+            # A fourth would leave a lane 128 registers, and a third too few for this epilogue.
+            blocks = min(blocks, 2 if (self.pipeline, self.op) == (_DEPTHWISE, "conv") else 3)
         reserved = _RESERVED_LDS * (target.backend == "cuda")
         lds_bytes = min(target.lds_bytes, (target.lds_bytes_per_cu // blocks - reserved) & -1024)
         waves = form.threads // (target.wave_size if self.pipeline == _DEPTHWISE else 32)
         if form.header == "stem_data":
             lds_bytes = min(lds_bytes, _STEM_DATA_LDS)
             waves //= 1 if lds_bytes == _STEM_DATA_LDS else 2
+        ahead: dict[str, Value] = {}
+        if self._fetches_ahead:
+            ahead = {"fetches_ahead": True, "bank_bytes": 256 if target.family == "cdna4" else 128}
         return {
             "threads": waves * target.wave_size,
             "wave_size": target.wave_size,
             "lds_bytes": lds_bytes,
             "blocks_per_cu": blocks,
-            # A stem's pixels come a few bytes at a time.
-            "loads_in_flight": 8 if self.pipeline == _STEM and target.backend == "cuda" else 4,
+            "loads_in_flight": self._loads_in_flight,
+            **ahead,
             **self._shape,
         }
 
@@ -118,7 +136,9 @@ class NarrowConv(GpuRecipe):
     def source(self) -> str:
         facts = self.launch_facts()
         constants = {
+            "fetches_ahead": False,
             "skews_window": False,
+            "splits_columns": False,
             **facts,
             "is_forward": self.op == "conv",
             "loads_async": self.target.family in _ASYNC_FAMILIES,

@@ -21,17 +21,44 @@ _STEPS = 8
 def main_loop_conflicts(kernel: Kernel, like: Problem) -> float:
     """Extra LDS cycles for each KiB through LDS, in a small problem of this kind.
 
-    What a doubled depth adds is the main loop's. Each result is checked too. A narrow
-    convolution has no depth to double, so all counts that one block does for `like` itself.
+    What a doubled depth adds is the main loop's. Each result is checked too. A kernel that works
+    from a window has no depth to double, so all reads count that one block does for `like` itself.
     """
-    if isinstance(like, ConvProblem) and str(kernel.config.pipeline).startswith("direct"):
+    if _has_window(kernel):
+        assert isinstance(like, ConvProblem)
         whole = _record_one_block(kernel, like)
-        return 1024 * whole.bank_conflicts / whole.lds_bytes
+        return 1024 * _of_reads(whole) / whole.lds_bytes
     config = kernel.config
-    depth = _STEPS * int(config.tile_k or config.tile_n or 0)
-    shallow, deep = (_record(kernel, _of_depth(like, each)) for each in (depth, 2 * depth))
-    added = deep.bank_conflicts - shallow.bank_conflicts
+    if config.pipeline == "direct_stem":
+        assert isinstance(like, ConvProblem)
+        shallow, deep = (_record(kernel, _stem_with(like, each)) for each in (_SIDE // 2, _SIDE))
+        # The stores that more filters add are of the weights, before the loop.
+        added = _of_reads(deep) - _of_reads(shallow)
+    else:
+        depth = _STEPS * int(config.tile_k or config.tile_n or 0)
+        shallow, deep = (_record(kernel, _of_depth(like, each)) for each in (depth, 2 * depth))
+        added = deep.bank_conflicts - shallow.bank_conflicts
     return 1024 * added / (deep.lds_bytes - shallow.lds_bytes)
+
+
+def block_conflicts(kernel: Kernel, problem: ConvProblem) -> float:
+    """The same for all that one block of a `direct` kernel does."""
+    whole = _record_one_block(kernel, problem)
+    return 1024 * whole.bank_conflicts / whole.lds_bytes
+
+
+def _of_reads(report: sim.Report) -> int:
+    return report.bank_conflicts - report.store_bank_conflicts
+
+
+def _has_window(kernel: Kernel) -> bool:
+    pipeline = str(kernel.config.pipeline)
+    return pipeline.startswith("direct") and (pipeline, kernel.op) != ("direct_stem", BACKWARD_DATA)
+
+
+def _stem_with(like: ConvProblem, filters: int) -> ConvProblem:
+    shapes = (1, *like.w_shape[1:]), (filters, *like.w_shape[1:])
+    return ConvProblem(*shapes, like.dtype, op=like.op, stride=like.stride, padding=like.padding)
 
 
 def _of_depth(like: Problem, depth: int) -> Problem:

@@ -19,7 +19,8 @@ class MainLoop:
     """Of the usual round: the shortest way through the loop that skips none of its work.
 
     The main loops are the innermost that multiply, if they also load; else the hot one. Where there
-    are several, as in attention's backward pass, their counts are added up.
+    are several, as in attention's backward pass, their counts are added up. If they load
+    nothing, the loads are those that a loop round them issues ahead, on any of its branches.
     """
 
     products: int
@@ -63,8 +64,13 @@ def main_loop_of(listing: Listing) -> MainLoop:
     rounds = [ways[loop] for loop in loops]
     usual = [index for each in rounds for index in each]
     counts = Counter(kinds[index] for index in usual)
-    widths = (bytes_per_lane("amdgcn", code[i].opcode) or 0 for i in usual if kinds[i] in _LOADS)
     lines = listing.text.split("\n")
+    texts = [lines[each.line] for each in code]
+    loads = [index for index in usual if kinds[index] in _LOADS]
+    covered = sum(_under_loads([(kinds[i], texts[i]) for i in each]) for each in rounds)
+    if not loads and (loads := _loads_ahead(code, kinds, texts, hot.loop)):
+        covered = counts["matrix"]
+    widths = (bytes_per_lane("amdgcn", code[index].opcode) or 0 for index in loads)
     return MainLoop(
         products=counts["matrix"],
         has_matrix_instructions=has_matrix,
@@ -73,10 +79,8 @@ def main_loop_of(listing: Listing) -> MainLoop:
             kinds[index] == "vector" for loop in loops for index in loop.members
         ),
         loads_by_bytes=dict(Counter(widths)),
-        loads_to_lds=counts["global to LDS"],
-        products_under_loads=sum(
-            _under_loads([(kinds[i], lines[code[i].line]) for i in each]) for each in rounds
-        ),
+        loads_to_lds=sum(kinds[index] == "global to LDS" for index in loads),
+        products_under_loads=covered,
     )
 
 
@@ -101,6 +105,30 @@ def _usual_round(code: Sequence[Instruction], kinds: Sequence[str], loop: Loop) 
     while (following := best[path[-1]][2]) is not None:
         path.append(following)
     return path
+
+
+def _loads_ahead(
+    code: Sequence[Instruction], kinds: Sequence[str], texts: Sequence[str], inner: Loop
+) -> list[int]:
+    """The loads of the nearest loop round `inner` that has any, for which no way there waits."""
+    around = (
+        loop
+        for loop in loops_of(code)
+        if loop.members > inner.members and any(kinds[index] in _LOADS for index in loop.members)
+    )
+    if (outer := max(around, key=lambda loop: loop.depth, default=None)) is None:
+        return []
+    order = in_flow_order(code, outer)
+    place = {index: rank for rank, index in enumerate(order)}
+    # Of each instruction that leads to `inner` within a round: whether some way there waits.
+    waits = dict.fromkeys(inner.members, any("vmcnt" in texts[index] for index in inner.members))
+    for index in reversed(order):
+        onward = [
+            waits[to] for to in code[index].successors if to in waits and place[to] > place[index]
+        ]
+        if onward and index not in waits:
+            waits[index] = any(onward) or "vmcnt" in texts[index]
+    return [index for index in order if kinds[index] in _LOADS and waits.get(index) is False]
 
 
 def _under_loads(round_: Sequence[tuple[str, str]]) -> int:

@@ -40,7 +40,8 @@ struct Target {
     const SimulatorCounts after = simulator_counts();
     return {after.bank_conflicts - before.bank_conflicts,
             after.matrix_instructions - before.matrix_instructions,
-            after.lds_bytes - before.lds_bytes, after.global_bytes - before.global_bytes};
+            after.lds_bytes - before.lds_bytes, after.global_bytes - before.global_bytes,
+            after.store_bank_conflicts - before.store_bank_conflicts};
   }
 };
 

@@ -2,6 +2,7 @@
 // results for two channels, and slides each row of the filter over a row of the window.
 #pragma once
 
+#include "ckt/wave/narrow/fetch_ahead.hpp"
 #include "ckt/wave/narrow/results.hpp"
 
 namespace ckt::narrow {
@@ -30,6 +31,14 @@ struct Depthwise {
     if constexpr (Config::is_forward) {
       bias = load_bias<Element, 2>(plan.finish, channel, plan.filter.outputs - channel);
     }
+    if constexpr (Config::fetches_ahead) {
+      load_weights(arch::afresh(plan), channel, lds);
+      // A later wait for the bias would be one for the next window too.
+      if constexpr (Config::is_forward) arch::compute_now(bias[0]), arch::compute_now(bias[1]);
+      return for_each_tile<Config>(
+          plan.tiling, worker, {plan.source, slice}, lds,
+          [&](Place origin) { run_tile(plan, origin, channel, bias, lds); });
+    }
     CKT_KEEP_ROLLED
     for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
          tile += plan.tiling.workers) {
@@ -37,13 +46,7 @@ struct Depthwise {
       Loader::start(arch::afresh(plan.source), origin, slice, lds);
       if (tile == worker.index) load_weights(arch::afresh(plan), channel, lds);
       Loader::wait();
-      CKT_KEEP_ROLLED
-      for (int row = 0; row < (Config::is_forward ? 1 : plan.down.phases); ++row) {
-        CKT_KEEP_ROLLED
-        for (int column = 0; column < (Config::is_forward ? 1 : plan.across.phases); ++column) {
-          run_phase(plan, origin, {0, row, column}, channel, bias, lds);
-        }
-      }
+      run_tile(plan, origin, channel, bias, lds);
       arch::block_barrier();
     }
   }
@@ -68,6 +71,17 @@ struct Depthwise {
   }
 
   CKT_DEVICE static uint32_t pair_index() { return arch::thread_index() % kDepthwiseLanes; }
+
+  CKT_DEVICE static void run_tile(const Params& plan, Place origin, int32_t channel, Pair bias,
+                                  arch::Lds lds) {
+    CKT_KEEP_ROLLED
+    for (int row = 0; row < (Config::is_forward ? 1 : plan.down.phases); ++row) {
+      CKT_KEEP_ROLLED
+      for (int column = 0; column < (Config::is_forward ? 1 : plan.across.phases); ++column) {
+        run_phase(plan, origin, {0, row, column}, channel, bias, lds);
+      }
+    }
+  }
 
   CKT_DEVICE static void run_phase(const Params& plan, Place origin, Place phase, int32_t channel,
                                    Pair bias, arch::Lds lds) {

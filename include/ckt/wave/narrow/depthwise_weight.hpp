@@ -2,6 +2,7 @@
 // through all its block's tiles.
 #pragma once
 
+#include "ckt/wave/narrow/fetch_ahead.hpp"
 #include "ckt/wave/narrow/results.hpp"
 
 namespace ckt::narrow {
@@ -31,20 +32,21 @@ struct DepthwiseWeight {
     const Chain chain = chain_of(plan, worker.job - slice_index * plan.chain_sets.divisor);
     write_zeros(lds, plan.zeros_start, plan.zeros_bytes);
     Sums sums = {};
-    CKT_KEEP_ROLLED
-    for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
-         tile += plan.tiling.workers) {
-      const Place origin = plan.tiling.origin(tile);
+    if constexpr (Config::fetches_ahead) {
+      for_each_tile<Config>(
+          plan.tiling, worker, {{plan.x, slice}, {plan.dy, slice}}, lds, [](Place) {},
+          [&](Place origin) { run_tile(plan, origin, chain, sums, lds); });
+    } else {
       CKT_KEEP_ROLLED
-      for (int i = 0; i < 2; ++i) Loader::start(i ? plan.dy : plan.x, origin, slice, lds);
-      Loader::wait();
-      // At stride one, the loads' offsets are constants.
-      if (plan.x.column_step == 1) {
-        sum_tile(plan, origin, chain, kPixelBytes, sums, lds);
-      } else {
-        sum_tile(plan, origin, chain, plan.x.column_step * kPixelBytes, sums, lds);
+      for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
+           tile += plan.tiling.workers) {
+        const Place origin = plan.tiling.origin(tile);
+        CKT_KEEP_ROLLED
+        for (int i = 0; i < 2; ++i) Loader::start(i ? plan.dy : plan.x, origin, slice, lds);
+        Loader::wait();
+        run_tile(plan, origin, chain, sums, lds);
+        arch::block_barrier();
       }
-      arch::block_barrier();
     }
     store(plan, worker, chain, first + pair_index() * 2, sums, lds);
   }
@@ -60,7 +62,23 @@ struct DepthwiseWeight {
     const int32_t column = index % per_row % step + index % per_row / step * kChainTaps * step;
     const bool exists = share < plan.shares && row < plan.filter.rows &&
                         column < static_cast<int32_t>(plan.filter.columns.divisor);
+    // An idle team that reads what its neighbour does takes no bank of its own.
+    if (arch::kWaveSize == 64 && !exists) {
+      const int32_t last = plan.filter.rows - 1;
+      if (share >= plan.shares) return {last, 0, plan.shares - 1, false};
+      return {smaller(row, last), 0, share, false};
+    }
     return exists ? Chain{row, column, share, true} : Chain{};
+  }
+
+  // At stride one, the loads' offsets are constants.
+  CKT_DEVICE static void run_tile(const Params& plan, Place origin, const Chain& chain, Sums& sums,
+                                  arch::Lds lds) {
+    if (plan.x.column_step == 1) {
+      sum_tile(plan, origin, chain, kPixelBytes, sums, lds);
+    } else {
+      sum_tile(plan, origin, chain, plan.x.column_step * kPixelBytes, sums, lds);
+    }
   }
 
   // A position beyond dy must not meet x, where its zero might find an infinity. Such columns are

@@ -78,7 +78,8 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
           CKT_UNROLL
           for (int i = 0; i < Unit::kRowsA; ++i) {
             a[i] = Base::load_operand(lds, [&](int p) {
-              return smaller(pixels[m][i] + (offsets[p] + group * group_bytes), plan.zeros_start);
+              return smaller(pixels[m][i] + (offsets[p] + group * group_bytes),
+                             Base::zeros_of(plan));
             });
           }
           Unit::multiply(a, b, sums[m][n]);
@@ -111,6 +112,13 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
     }
   }
 
+  // CDNA4 serves teams 0, 3, 5 and 6 at once. Two neighbouring rows and the two that are eight
+  // further on fill its banks.
+  CKT_DEVICE static int first_row(int team) {
+    if constexpr (!kParksVectors) return team;
+    return team % 2 + (team ^ team >> 1 ^ team >> 2) % 2 * 2 + team / 8 * 4 + (team & 4) * 2;
+  }
+
   // Through the wave's own part of LDS, so that stores are wide and the activations have one copy.
   CKT_DEVICE static void store(const Params& plan, const Job& job, const Row (&sums)[kRowFragments],
                                arch::Lds lds) {
@@ -135,7 +143,7 @@ struct Grouped : ByPieces<Config, Grouped<Config>, kGroupedOutputs> {
       }
       arch::wave_barrier();
       CKT_KEEP_ROLLED
-      for (int row = lane / kRuns; row < kFragment; row += arch::kWaveSize / kRuns) {
+      for (int row = first_row(lane / kRuns); row < kFragment; row += arch::kWaveSize / kRuns) {
         auto values = load_floats<kRun>(lds, start + row * kSumPitch + output * 4);
         CKT_UNROLL
         for (int i = 0; i < kRun * Config::is_forward; ++i) values[i] += bias[i];

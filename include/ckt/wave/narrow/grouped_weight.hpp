@@ -3,6 +3,7 @@
 // registers: each channel of the run then belongs to a fragment of its own.
 #pragma once
 
+#include "ckt/wave/narrow/fetch_ahead.hpp"
 #include "ckt/wave/narrow/results.hpp"
 
 namespace ckt::narrow {
@@ -45,18 +46,27 @@ struct GroupedWeight {
                         task.outputs};
     write_zeros(lds, plan.zeros_start);
     Sums sums = {};
-    CKT_KEEP_ROLLED
-    for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
-         tile += plan.tiling.workers) {
-      const Place origin = plan.tiling.origin(tile);
+    if constexpr (Config::fetches_ahead) {
+      for_each_tile<Config>(
+          plan.tiling, worker, {{plan.x, inputs}, {plan.dy, outputs}}, lds,
+          [&](Place origin) { write_offsets(arch::afresh(plan), origin, lds); },
+          [&](Place) {
+            if (task.exists) sum_tile(arch::afresh(plan), task, sums, lds);
+          });
+    } else {
       CKT_KEEP_ROLLED
-      for (int i = 0; i < 2; ++i) {
-        Loader::start(i ? plan.x : plan.dy, origin, i ? inputs : outputs, lds);
+      for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
+           tile += plan.tiling.workers) {
+        const Place origin = plan.tiling.origin(tile);
+        CKT_KEEP_ROLLED
+        for (int i = 0; i < 2; ++i) {
+          Loader::start(i ? plan.x : plan.dy, origin, i ? inputs : outputs, lds);
+        }
+        write_offsets(plan, origin, lds);
+        Loader::wait();
+        if (task.exists) sum_tile(plan, task, sums, lds);
+        arch::block_barrier();
       }
-      write_offsets(plan, origin, lds);
-      Loader::wait();
-      if (task.exists) sum_tile(plan, task, sums, lds);
-      arch::block_barrier();
     }
     if (task.exists) store(plan, task, worker.index * plan.shares + task.share, sums);
   }

@@ -3,6 +3,7 @@
 // instruction mixes groups, and no zero weight meets a real pixel.
 #pragma once
 
+#include "ckt/wave/narrow/fetch_ahead.hpp"
 #include "ckt/wave/narrow/results.hpp"
 
 namespace ckt::narrow {
@@ -37,6 +38,11 @@ struct ByPieces {
     const Slice slice{job.first_group * plan.filter.inputs, job.groups, plan.filter.inputs};
     if constexpr (Config::is_forward) park_bias(plan, job, lds);
     write_zeros(lds, plan.zeros_start);
+    if constexpr (Config::fetches_ahead) {
+      load_weights(arch::afresh(plan), job, lds);
+      return for_each_tile<Config>(plan.tiling, worker, {plan.source, slice}, lds,
+                                   [&](Place origin) { run_tile(plan, job, origin, lds); });
+    }
     CKT_KEEP_ROLLED
     for (uint32_t tile = worker.index; tile < plan.tiling.tiles.count;
          tile += plan.tiling.workers) {
@@ -44,18 +50,7 @@ struct ByPieces {
       Loader::start(arch::afresh(plan.source), origin, slice, lds);
       if (tile == worker.index) load_weights(arch::afresh(plan), job, lds);
       Loader::wait();
-      // Waves take turns at the positions of one phase after another.
-      uint32_t first = arch::wave_index() * Config::positions_per_wave;
-      for_each_phase(plan, [&](Place phase) {
-        CKT_KEEP_ROLLED
-        for (; first < plan.positions.count; first += kWaves * Config::positions_per_wave) {
-          locate(arch::afresh(plan), origin, phase, first, lds);
-          arch::wave_barrier();
-          Kernel::run_positions(plan, job, phase, lds);
-          arch::wave_barrier();
-        }
-        first -= round_up(plan.positions.count, Config::positions_per_wave);
-      });
+      run_tile(plan, job, origin, lds);
       arch::block_barrier();
     }
   }
@@ -73,6 +68,13 @@ struct ByPieces {
   // The same in the result, in elements. Negative if it has none there.
   CKT_DEVICE static int64_t offset_in_result(const Params& plan, uint32_t position, arch::Lds lds) {
     return bit_cast<int64_t>(arch::lds_load<8>(lds, places_of(plan) + position * 8));
+  }
+
+  // Where a lane reads a piece that the depth lacks. CDNA4 serves two lane groups at once, whose
+  // pieces lie in alternate banks, and so must their zeros.
+  CKT_DEVICE static uint32_t zeros_of(const Params& plan) {
+    if constexpr (!Config::fetches_ahead || Config::skews_window) return plan.zeros_start;
+    return plan.zeros_start + Unit::k_group(lane_index()) % 2 * kPieceBytes;
   }
 
   template <class AddressOf>
@@ -124,6 +126,27 @@ struct ByPieces {
  private:
   static constexpr int kPositions = Config::positions_per_wave;
 
+  // Waves take turns at the positions of one phase after another.
+  CKT_DEVICE static void run_tile(const Params& plan, const Job& job, Place origin, arch::Lds lds) {
+    uint32_t first = arch::wave_index() * Config::positions_per_wave;
+    for_each_phase(plan, [&](Place phase) {
+      CKT_KEEP_ROLLED
+      for (; first < plan.positions.count; first += kWaves * Config::positions_per_wave) {
+        locate(arch::afresh(plan), origin, phase, first, lds);
+        arch::wave_barrier();
+        Kernel::run_positions(plan, job, phase, lds);
+        arch::wave_barrier();
+      }
+      first -= round_up(plan.positions.count, Config::positions_per_wave);
+    });
+  }
+
+  CKT_DEVICE static uint32_t pixel_address(const Window& window, Place position) {
+    if constexpr (!Config::splits_columns) return window.address(position);
+    return window.address({position.image, position.row, 0}) +
+           window.column_offset(position.column * window.column_step, true);
+  }
+
   CKT_DEVICE static uint32_t places_of(const Params& plan) {
     return plan.places_start + arch::thread_index() / arch::kWaveSize * kPositions * kPlaceBytes;
   }
@@ -146,7 +169,7 @@ struct ByPieces {
       const int64_t offset = exists ? offset_of(result, pixel) : -1;
       arch::lds_store<8>(lds, places_of(plan) + own * 8, bit_cast<arch::Words<8>>(offset));
       arch::lds_store<4>(lds, places_of(plan) + kPositions * 8 + own * 4,
-                         arch::Words<4>{plan.source.address(at)});
+                         arch::Words<4>{pixel_address(plan.source, at)});
     }
   }
 
@@ -194,10 +217,10 @@ struct ByPieces {
         const int32_t input = (depth - tap * window.pieces_per_group.divisor) * kPieceChannels;
         const int32_t row = tap / across.count, column = tap - row * across.count;
         const bool exists = row < down.count;
-        const uint32_t offset =
-            (down.offset + row * plan.down.spacing) * window.row_bytes +
-            (across.offset + column * plan.across.spacing) * window.pixel_bytes +
-            input * sizeof(Element);
+        const uint32_t offset = (down.offset + row * plan.down.spacing) * window.row_bytes +
+                                window.column_offset(across.offset + column * plan.across.spacing,
+                                                     Config::splits_columns) +
+                                input * sizeof(Element);
         arch::lds_store<4>(lds, plan.offsets_start + (step * kPiecesPerStep + piece) * 4,
                            arch::Words<4>{exists ? offset : kNowhere});
         const Element* weights =

@@ -107,13 +107,20 @@ struct Window {
   Box pixels;
   SmallDivisor slots;
   SmallDivisor pieces_per_group;
-  uint32_t slot_count;  // Written: whole waves of them.
+  uint32_t slot_count;  // Written: whole waves of them, unless the kernel fetches ahead.
   uint32_t start;
   uint32_t pixel_bytes, row_bytes, image_bytes;
 
   CKT_INLINE constexpr uint32_t address(Place position) const {
     return start + position.image * image_bytes + position.row * row_step * row_bytes +
            position.column * column_step * pixel_bytes;
+  }
+
+  // Within a row. Split, a row at stride two has its even columns first and then its odd ones, so
+  // that neighbouring positions read neighbouring pixels.
+  CKT_INLINE constexpr uint32_t column_offset(uint32_t column, bool splits) const {
+    if (!splits || column_step != 2) return column * pixel_bytes;
+    return (column / 2 + column % 2 * ((pixels.columns.divisor + 1) / 2)) * pixel_bytes;
   }
 };
 

@@ -70,8 +70,9 @@ struct Stem : ByPieces<Config, Stem<Config>, kStemOutputs> {
         for (int n = 0; n < kColumnFragments; ++n) {
           CKT_UNROLL
           for (int i = 0; i < Unit::kRowsB * (m == 0); ++i) {
-            b[n][i] = Base::load_operand(
-                lds, [&](int p) { return smaller(pixels[n][i] + offsets[p], plan.zeros_start); });
+            b[n][i] = Base::load_operand(lds, [&](int p) {
+              return smaller(pixels[n][i] + offsets[p], Base::zeros_of(plan));
+            });
           }
           Unit::multiply(a, b[n], sums[n][m]);
         }

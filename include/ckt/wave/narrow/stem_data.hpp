@@ -28,6 +28,10 @@ struct StemData {
   static constexpr int kVectors = Unit::kBytes / kVectorBytes;  // Of a lane, in a step.
   static constexpr int kVectorsPerStep = kStripDepth / kVector;
 
+  // On CDNA neighbouring lanes park vectors in neighbouring rows, which an odd number of vectors
+  // between them spreads over the banks. A batch then runs over into the next row.
+  static constexpr int kPitch = kStripPitch - (arch::kWaveSize == 64) * kVectorBytes;
+
   using Sums = arch::Vector<float, Unit::kValues>[kRowFragments][kColumnFragments];
 
   // Neighbouring waves take neighbouring rows, and so find much of dy in the first-level cache.
@@ -223,8 +227,7 @@ struct StemData {
             const bool exists = uint32_t(strip.column + pixel + i) < uint32_t(plan.dy.columns);
             values[i] = exists ? sums[m][n][e + i] : 0.0f;
           }
-          arch::lds_store_if<4 * kParked>(pair < plan.pairs, lds,
-                                          start + pair * kStripPitch + pixel * 4,
+          arch::lds_store_if<4 * kParked>(pair < plan.pairs, lds, start + pair * kPitch + pixel * 4,
                                           bit_cast<arch::Words<4 * kParked>>(values));
         }
       }
@@ -251,8 +254,7 @@ struct StemData {
         const int32_t row = smaller(pair + tap * period, plan.pairs);
         CKT_UNROLL
         for (int i = 0; i < kStripBatch; ++i) {
-          const float sum =
-              bit_cast<float>(arch::lds_load<4>(lds, place + row * kStripPitch + 4 * i));
+          const float sum = bit_cast<float>(arch::lds_load<4>(lds, place + row * kPitch + 4 * i));
           if (row < plan.pairs) totals[i] += sum;
         }
       }

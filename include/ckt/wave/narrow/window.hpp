@@ -39,14 +39,12 @@ class WindowLoader {
 
   // A barrier must lie between the last reads of the window and this.
   CKT_DEVICE static void start(const Window& window, Place origin, Slice slice, arch::Lds lds) {
-    const Place corner{origin.image, origin.row * window.row_step + window.first_row,
-                       origin.column * window.column_step + window.first_column};
-    const Element* first =
-        pixel_of<Element>(window.tensor, corner) + slice.first * window.tensor.channel_stride;
+    const Place corner = corner_of(window, origin);
+    const Element* first = first_of(window, corner, slice);
     if (window.tensor.has_vectors) {
       load_vectors(window, corner, first, slice.groups * slice.channels, lds);
     } else {
-      gather_pieces(window, corner, first, slice, lds);
+      copy<kPieceBytes>(window, lds, gatherer(window, corner, first, slice));
     }
   }
 
@@ -56,7 +54,7 @@ class WindowLoader {
     arch::block_barrier();
   }
 
- private:
+ protected:
   static constexpr int kVector = kVectorBytes / sizeof(Element);
   static constexpr int kPiece = kPieceBytes / sizeof(Element);
   // Loads that a lane has in flight, where they pass through registers.
@@ -68,6 +66,15 @@ class WindowLoader {
     uint32_t offset;  // The pixel's, in elements.
     bool exists;
   };
+
+  CKT_DEVICE static Place corner_of(const Window& window, Place origin) {
+    return {origin.image, origin.row * window.row_step + window.first_row,
+            origin.column * window.column_step + window.first_column};
+  }
+
+  CKT_DEVICE static const Element* first_of(const Window& window, Place corner, Slice slice) {
+    return pixel_of<Element>(window.tensor, corner) + slice.first * window.tensor.channel_stride;
+  }
 
   CKT_DEVICE static Slot find(const Window& window, Place corner, uint32_t slot) {
     const Tensor& tensor = window.tensor;
@@ -94,29 +101,9 @@ class WindowLoader {
       CKT_UNROLL
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * Config::threads >= window.slot_count) break;
-        if constexpr (Config::skews_window) {
-          store_skewed<kBytes>(window, slot + i * Config::threads, packed(batch[i]), lds);
-        } else {
-          arch::lds_store<kBytes>(lds, window.start + (slot + i * Config::threads) * kBytes,
-                                  packed(batch[i]));
-        }
+        arch::lds_store<kBytes>(lds, window.start + (slot + i * Config::threads) * kBytes,
+                                packed(batch[i]));
       }
-    }
-  }
-
-  // Pixels start on pieces, not on vectors. Spare slots all go to the pixel after the last.
-  template <int kBytes>
-  CKT_DEVICE static void store_skewed(const Window& window, uint32_t slot,
-                                      arch::Words<kBytes> words, arch::Lds lds) {
-    const uint32_t pixel = window.slots.quotient(slot);
-    const Place at = window.pixels[smaller(pixel, window.pixels.count)];
-    const uint32_t first = window.start + at.image * window.image_bytes +
-                           at.row * window.row_bytes + at.column * window.pixel_bytes +
-                           (slot - pixel * window.slots.divisor) * kBytes;
-    CKT_UNROLL
-    for (int i = 0; i < kBytes / kPieceBytes; ++i) {
-      arch::lds_store<kPieceBytes>(lds, first + i * kPieceBytes,
-                                   arch::Words<kPieceBytes>{words[2 * i], words[2 * i + 1]});
     }
   }
 
@@ -137,14 +124,19 @@ class WindowLoader {
     }
   }
 
+  CKT_DEVICE static uint32_t vector_offset(const Window& window, Place corner, uint32_t channels,
+                                           uint32_t index) {
+    const Slot slot = find(window, corner, index);
+    const uint32_t channel = slot.index * kVector;
+    const uint32_t offset = (slot.offset + channel) * uint32_t{sizeof(Element)};
+    return slot.exists & (channel < channels) ? offset : kOutside;
+  }
+
   CKT_DEVICE static void load_vectors(const Window& window, Place corner, const Element* first,
                                       uint32_t channels, arch::Lds lds) {
     const arch::Buffer buffer{first, kOutside};
-    const auto source_of = [&](uint32_t index) {
-      const Slot slot = find(window, corner, index);
-      const uint32_t channel = slot.index * kVector;
-      const uint32_t offset = (slot.offset + channel) * uint32_t{sizeof(Element)};
-      return slot.exists & (channel < channels) ? offset : kOutside;
+    const auto source_of = [&](uint32_t slot) {
+      return vector_offset(window, corner, channels, slot);
     };
     if constexpr (Config::loads_async) {
       CKT_KEEP_ROLLED
@@ -159,11 +151,12 @@ class WindowLoader {
     }
   }
 
-  CKT_DEVICE static void gather_pieces(const Window& window, Place corner, const Element* first,
-                                       Slice slice, arch::Lds lds) {
+  // Gives the function that loads a slot's piece.
+  CKT_DEVICE static auto gatherer(const Window& window, Place corner, const Element* first,
+                                  Slice slice) {
     using Bits = Conditional<sizeof(Element) == 2, uint16_t, uint32_t>;
     const int64_t stride = window.tensor.channel_stride;
-    copy<kPieceBytes>(window, lds, [&](uint32_t index) {
+    return [&window, corner, first, slice, stride](uint32_t index) {
       const Slot slot = find(window, corner, index);
       const int32_t group = window.pieces_per_group.quotient(slot.index);
       const int32_t channel = (slot.index - group * window.pieces_per_group.divisor) * kPiece;
@@ -176,7 +169,7 @@ class WindowLoader {
         if (i < count) piece.elements[i] = arch::global_load(element);
       }
       return piece;
-    });
+    };
   }
 };
 
