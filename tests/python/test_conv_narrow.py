@@ -6,6 +6,7 @@ from conv_support import DIRECTIONS, GPU_WAVE, OPS, check_conv, conv_case, kind_
 from support import arch_of, needs_gpu
 
 import ck_tile_py as ck
+from ck_tile_py import _runtime
 from ck_tile_py._registry import kernels_of
 
 GPU = pytest.param("gpu", marks=needs_gpu)
@@ -146,6 +147,39 @@ def test_a_block_takes_many_tiles(device, form, direction):
     check(
         device, direction, form, exact=True, **{**layer, "n": 96 if device == "gpu" else layer["n"]}
     )
+
+
+@pytest.mark.parametrize(
+    ("form", "direction", "stride"),
+    [
+        ("stem", "forward", 2),
+        ("groups", "forward", 1),
+        ("groups", "forward", 2),
+        ("groups", "backward_data", 2),
+        ("depthwise", "forward", 1),
+    ],
+)
+@pytest.mark.parametrize(("device", "dtype"), [("sim:gfx942", "fp16"), ("sim:gfx950", "bf16")])
+def test_padded_windows_of_several_images(device, dtype, form, direction, stride):
+    # Only a batch this large gets such tiles. One block is run.
+    layer = LAYERS[form]["3x3"] if form == "depthwise" else usual(form)
+    layer = {**layer, "n": 2, "size": (6, 11), "stride": stride, "exact": True}
+    case = conv_case(direction, dtype=dtype, **layer)
+    source, weights, *shape = case.operands
+    images = np.tile(source, (2000, 1, 1, 1))
+    unwritten = 0.5
+    out = np.full((len(images), *case.out.shape[1:]), unwritten, case.out.dtype)
+    kernel = direct(device, direction, form, dtype)
+    _runtime.simulate_only([0])
+    try:
+        arguments = (images, weights, *[out.shape] * len(shape))
+        getattr(ck, case.op)(*arguments, **case.keywords, out=out, device=device, kernel=kernel)
+    finally:
+        _runtime.simulate_only([])
+    first, expected = (each.astype(out.dtype).astype(float) for each in (out[:2], case.reference()))
+    written = first != unwritten
+    assert written[1].any()
+    np.testing.assert_array_equal(first[written], expected[written])
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
