@@ -46,11 +46,12 @@ def family_table(family: str, recipes: Sequence[Recipe]) -> str:
         f"namespace ckt {{\n{_sets(on_cpu, ())}\n"
         f"std::span<const EmbeddedSet> {family}_gpu_sets();\n\n"
         f"KernelTable& {family}_table() {{\n"
-        "  static auto* table = [] {\n"
-        "    auto& all = *new std::vector<EmbeddedSet>(std::begin(sets), std::end(sets));\n"
-        f"    for (const EmbeddedSet& set : {family}_gpu_sets()) all.push_back(set);\n"
-        "    return new KernelTable(all);\n"
-        "  }();\n  return *table;\n}\n}\n"
+        # Neither is ever destroyed. Each has a pointer, or a user's leak checker would report it.
+        "  static const auto* joined = [] {\n"
+        "    auto* all = new std::vector<EmbeddedSet>(std::begin(sets), std::end(sets));\n"
+        f"    for (const EmbeddedSet& set : {family}_gpu_sets()) all->push_back(set);\n"
+        "    return all;\n"
+        "  }();\n  static auto* table = new KernelTable(*joined);\n  return *table;\n}\n}\n"
     )
 
 
