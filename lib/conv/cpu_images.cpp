@@ -53,6 +53,10 @@ ImageTasks direct_tasks(const ConvKernel& kernel, const ConvView& view,
                         const std::vector<ConvPhase>& phases, int threads) {
   constexpr int64_t kColumnsOfLine = 32, kTasksOfThread = 4;
   const cpu::BoxGrid grid = direct_grid_of(kernel, view, phases);
+  // The phases of a channels-first result share its cache lines, which must last from one to the
+  // next.
+  if (phases.size() > 1 && view.result.channel_stride != 1)
+    return {grid, {kernel, view, INT32_MAX, kColumnsOfLine}};
   const int64_t parts = threads == 1 ? 1 : ceil_div(kTasksOfThread * threads, grid.count);
   return {grid, {kernel, view, parts, kColumnsOfLine}};
 }
