@@ -103,9 +103,13 @@ def measure(shape: list[int], dtype: str, options: argparse.Namespace) -> float:
 
 def report_host_time() -> None:
     a, b, out = (operand(256, 256, order, "bf16", "cuda") for order in "rcr")
-    for label, keywords in (("with out=", {"out": out}), ("allocating", {})):
-        calls: list[Any] = [ck.gemm, torch.mm]
-        ours, peer = host_seconds([partial(call, a, b, **keywords) for call in calls])
+    # As a program spells them. A partial would add the time of unpacking its keywords.
+    pairs: dict[str, list[Call]] = {
+        "with out=": [lambda: ck.gemm(a, b, out=out), lambda: torch.mm(a, b, out=out)],
+        "allocating": [lambda: ck.gemm(a, b), lambda: torch.mm(a, b)],
+    }
+    for label, calls in pairs.items():
+        ours, peer = host_seconds(calls)
         print(f"host time, {label}: {ours * 1e6:.1f} us, torch.mm {peer * 1e6:.1f} us")
 
 

@@ -16,10 +16,12 @@ struct Torch {
   nb::handle new_empty = intern("new_empty");
   nb::handle new_empty_strided = intern("new_empty_strided");
   nb::handle increment_version = find({"autograd", "graph", "increment_version"});
+  // What that calls, in every PyTorch that has the table.
+  nb::handle increment_versions = find({"_C", "_increment_version"});
   // Cheap signs of tangents and tracers. They are not public, so they may be missing.
   nb::handle forward_ad = find({"autograd", "forward_ad"});
   nb::handle dual_level = intern("_current_level");
-  nb::handle tracing_state = find({"_C", "_get_tracing_state"});
+  nb::handle is_tracing = find({"_C", "_is_tracing"});
   nb::handle dispatch_modes = find({"_C", "_len_torch_dispatch_stack"});
 
   nb::handle find(std::initializer_list<const char*> path) const {
@@ -79,12 +81,16 @@ void refuse_tracing() {
   const auto shows = [](nb::handle sign) {
     return sign.is_none() || PyObject_IsTrue(sign().ptr());
   };
-  if (shows(torch->tracing_state) || shows(torch->dispatch_modes)) interop("refuse_tracing")();
+  if (shows(torch->is_tracing) || shows(torch->dispatch_modes)) interop("refuse_tracing")();
 }
 
 // So that autograd notices if it had saved the old values.
 void mark_written(nb::handle tensor) {
-  if (!torch->increment_version.is_none()) torch->increment_version(tensor);
+  if (torch->exchange && !torch->increment_versions.is_none()) {
+    torch->increment_versions(nb::make_tuple(tensor));
+  } else if (!torch->increment_version.is_none()) {
+    torch->increment_version(tensor);
+  }
 }
 
 bool read_torch(Array& array, nb::handle tensor) {

@@ -87,5 +87,9 @@ inline constexpr double kElementLoadCost = 8;
 // The keys and values that one section of a grid may keep in L2: of one AMD die, and of NVIDIA's.
 inline constexpr double kDieSectionBytes = 4 << 20;
 inline constexpr double kCudaSectionBytes = 10 << 20;
+// What a turn at dq takes to pass from one tma block to the next, in steps of the backward loop.
+inline constexpr double kStepsPerTurn = 1.4;
+// At head size 256, where the additions keep L2 busy.
+inline constexpr double kStepsPerWideTurn = 3.5;
 
 }  // namespace ckt::attention_detail

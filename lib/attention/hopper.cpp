@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ckt/host/tensor_maps.hpp"
 #include "ckt/map/tma_attention_plan.hpp"
 #include "tensors.hpp"
 
@@ -71,6 +72,16 @@ uint32_t workers_for(const Launches& launches, uint32_t items) {
   return smaller<uint32_t>(items, launches.device().info().compute_units);
 }
 
+// A cache counts as full, as only the device knows its lengths.
+bool streams_keys(const Candidate& kernel, const map::AttentionPlan& plan) {
+  const AttentionParams& p = plan.problem;
+  const double keys =
+      p.has_cache ? 1.0 * p.sequences * p.cache.capacity : 1.0 * shape_of_k(p).entries * p.keys;
+  return plan.grid.tiles == 1 && plan.pack.divisor == plan.group.divisor &&
+         tiled::is_short_stream(keys * p.kv_heads * (p.head_size + p.v_head_size) *
+                                size_of(kernel.dtype));
+}
+
 // All but the addresses.
 map::DqSums dq_layout(const Candidate& kernel, const AttentionParams& p) {
   const int32_t per_entry = ceil_div(p.queries, kernel.tile_m);
@@ -115,8 +126,8 @@ const char* hopper_refusal(const Candidate& kernel, const Request& request) {
 void launch_on_hopper(Launches& launches, const Candidate& kernel, const map::AttentionPlan& plan) {
   const AttentionParams& p = plan.problem;
   const int box_keys = p.cache.pages.data ? std::gcd(p.keys, kernel.tile_n) : kernel.tile_n;
-  map::TmaAttentionPlan params{{},       {},  {}, {workers_for(launches, plan.grid.items)},
-                               box_keys, plan};
+  const map::Workers workers{workers_for(launches, plan.grid.items)};
+  map::TmaAttentionPlan params{{}, {}, {}, workers, box_keys, streams_keys(kernel, plan), plan};
   encode(launches, params.q, p.q, shape_of_q(p), plan.grid.positions.divisor, plan.pack.divisor);
   encode(launches, params.k, p.k, shape_of_k(p), box_keys);
   // wgmma cannot transpose an 8-bit operand, so v needs a copy anyway.

@@ -130,7 +130,8 @@ const char* hopper_refusal(const Candidate& kernel, const ConvParams& problem,
       geometry.source_channels % kernel.tile_k) {
     return "it needs groups whose channels are whole lines of 128 bytes";
   }
-  if (map::is_lean(kernel.tile_m) && (problem.bias || problem.activation != Activation::none)) {
+  if (map::is_lean(kernel.tile_m, kernel.tile_n) &&
+      (problem.bias || problem.activation != Activation::none)) {
     return "its tile leaves no registers for a bias or an activation";
   }
   const bool is_strided =
@@ -172,6 +173,8 @@ void launch_on_hopper(Launches& launches, const Candidate& kernel, const ConvPar
     const Lines out = Lines::of(gemm.out, gemm.m, gemm.n, 'r', {problem.groups, 1});
     maps.out = tiled::choose_store(gpu, kernel, gemm, out);
     tiled::shorten_epilogue(params);
+    // Taps read their pixels and their weights again.
+    if (taps_of(problem) == 1) tiled::choose_cache_policies(kernel, params);
   }
   launches.add(*kernel.kernel, plan.workers * kernel.cluster_m, params);
 }

@@ -178,10 +178,19 @@ class Planner {
     launch(params);
   }
 
-  void launch(const map::TmaGemmPlan& given) const {
-    map::TmaGemmPlan params = given;
+  void launch(map::TmaGemmPlan& params) const {
+    if (params.plan.problem.terms.count == 0) return shorten_and_launch(params);
+    // The reducer, and the next pass, need all the terms.
+    map::TmaGemmPlan copy = params;
+    shorten_and_launch(copy);
+  }
+
+  void shorten_and_launch(map::TmaGemmPlan& params) const {
     const bool takes_maps = kernel_.style == Style::tma;
-    if (takes_maps) tiled::shorten_epilogue(params);
+    if (takes_maps) {
+      tiled::shorten_epilogue(params);
+      tiled::choose_cache_policies(kernel_, params);
+    }
     device_.launch(*kernel_.kernel,
                    {.blocks = params.plan.workers * kernel_.cluster_m,
                     .params = takes_maps ? static_cast<const void*>(&params) : &params.plan,

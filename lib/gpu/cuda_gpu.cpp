@@ -33,7 +33,7 @@ class CudaGpu final : public RuntimeGpu {
     cuda_.encode_tensor_map(map, tensor_map_type(spec), spec.rank, const_cast<void*>(spec.data),
                             spec.sizes, spec.stride_bytes, spec.box, element_strides,
                             kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
-                            kTensorMapPromote256Bytes, kTensorMapZeroFill);
+                            kTensorMapPromote128Bytes, kTensorMapZeroFill);
   }
 
   void encode_pixel_map(void* map, const PixelMapSpec& spec) override {
@@ -45,7 +45,7 @@ class CudaGpu final : public RuntimeGpu {
                            const_cast<void*>(tensor.data), tensor.sizes, tensor.stride_bytes,
                            spec.lower, spec.upper, tensor.box[0], tensor.box[1], element_strides,
                            kTensorMapNoInterleave, kTensorMapSwizzle128Bytes,
-                           kTensorMapPromote256Bytes, kTensorMapZeroFill);
+                           kTensorMapPromote128Bytes, kTensorMapZeroFill);
   }
 
  private:

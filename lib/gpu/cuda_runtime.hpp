@@ -19,7 +19,8 @@ inline constexpr int kTensorMapFloat32 = 7;
 inline constexpr int kTensorMapTfloat32 = 11;
 inline constexpr int kTensorMapNoInterleave = 0;
 inline constexpr int kTensorMapSwizzle128Bytes = 3;
-inline constexpr int kTensorMapPromote256Bytes = 3;
+// With 256, a convolution fetches channels long before it reads them, and may fetch them twice.
+inline constexpr int kTensorMapPromote128Bytes = 2;
 inline constexpr int kTensorMapZeroFill = 0;
 
 inline constexpr int kLaunchMayStartEarly = 6;

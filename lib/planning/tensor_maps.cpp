@@ -40,7 +40,7 @@ map::TileStore tile_store_of(const Tiling& kernel, const map::Problem& problem, 
   const bool by_tma = out.are_aligned() && out.length % out.vector_length() == 0 &&
                       is_describable(out.pitch) && is_describable(out.batch_strides[0]) &&
                       is_describable(out.batch_strides[1]);
-  if (map::is_lean(kernel.tile_m) && (!by_tma || !only_scales || has_offsets)) {
+  if (map::is_lean(kernel.tile_m, kernel.tile_n) && (!by_tma || !only_scales || has_offsets)) {
     return map::TileStore::general;
   }
   return by_tma ? map::TileStore::tma : map::TileStore::rows;
@@ -67,6 +67,26 @@ TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, co
   problem.store = tile_store_of(kernel, problem, out, has_offsets);
   if (problem.store != map::TileStore::tma) return {};
   return encode(gpu, out, map::kTmaStoreRows, false);
+}
+
+void choose_cache_policies(const Tiling& kernel, map::TmaGemmPlan& params) {
+  const map::GemmPlan& plan = params.plan;
+  const map::Problem& problem = plan.problem;
+  const uint32_t units = plan.partition.units();
+  if (plan.groups.count) return;
+  const auto is_short = [&](int64_t lines) {
+    return is_short_stream(1.0 * lines * problem.k * size_of(kernel.dtype));
+  };
+  // Another matrix of a batch may read the same lines.
+  const bool is_alone =
+      plan.first_tile == 0 &&
+      plan.partition.whole_tiles + plan.partition.shared_tiles == plan.tiles_per_matrix.divisor;
+  if (!is_alone) return;
+  const bool is_one_round = units <= plan.workers;
+  // Two tiles of a row are nearly always in one round, but a large result would push A out.
+  const bool is_narrow = problem.n <= 2 * plan.tile_n && problem.n <= problem.k;
+  params.reads_a_once = (is_one_round || is_narrow) && is_short(problem.m);
+  params.reads_b_once = (is_one_round || problem.m <= plan.tile_m) && is_short(problem.n);
 }
 
 void shorten_epilogue(map::TmaGemmPlan& params) {

@@ -35,7 +35,8 @@ constexpr double kOffLineCost = 1.55;
 constexpr double kOffSectorCost = 2.3;
 // A helper shares no operand with its neighbours.
 constexpr double kHelperCost = 1.2;
-// A stage is refilled late where there are only three, or where a cluster sums each step.
+// A stage is refilled late where there are only three, or where a cluster sums each step. The
+// widest tile makes up for that with the energy that it saves.
 constexpr double kLateRefillCost = 1.03;
 // Hopper's general epilogue, against that in registers.
 constexpr double kGeneralStoreCost = 3;
@@ -83,7 +84,7 @@ double step_clocks(const Machine& machine, const Tiling& kernel, const Shape& sh
                            : (of_a * alignment_cost(shape.pitch_a, bytes) +
                               of_b * alignment_cost(shape.pitch_b, bytes)) *
                                  line_bytes * shape.load_cost / machine.cache_bytes;
-  const bool refills_late = by_tma && (kernel.steps_in_flight < 3 ||
+  const bool refills_late = by_tma && ((kernel.steps_in_flight < 3 && kernel.tile_n <= 256) ||
                                        (kernel.cluster_m > 1 && is_byte_float(kernel.dtype)));
   const double exposed = by_tma || kernel.takes_turns ? kExposedLoads : kExposedWaveLoads;
   return overlapped(std::max(matrix, lds), loads, exposed) * (refills_late ? kLateRefillCost : 1) *
@@ -91,7 +92,8 @@ double step_clocks(const Machine& machine, const Tiling& kernel, const Shape& sh
 }
 
 bool stores_slowly(const Tiling& kernel, const Shape& shape) {
-  return kernel.style == Style::tma && map::is_lean(kernel.tile_m) && !shape.stores_plainly;
+  return kernel.style == Style::tma && map::is_lean(kernel.tile_m, kernel.tile_n) &&
+         !shape.stores_plainly;
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ TEST(tensor_maps_get_their_type_from_the_element) {
   };
   const auto expected = [](int type) {
     return join("push 100; cuTensorMapEncodeTiled ", type,
-                " sizes 70 9 stride 512 box 32 128 options 0 3 3 0; pop; ");
+                " sizes 70 9 stride 512 box 32 128 options 0 3 2 0; pop; ");
   };
   CHECK(encode(1, false) == expected(0));
   CHECK(encode(2, false) == expected(1));

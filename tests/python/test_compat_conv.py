@@ -173,7 +173,8 @@ def test_a_problem_too_large_for_the_simulator_runs_on_the_cpu(device):
 def test_a_config_runs_on_its_own_gpu_and_yields_on_another(device):
     device("gpu")
     arch, (x, w, expected) = ck.devices()[1].arch, case(PLAIN)
-    runner = runner_of(replace(SMALL, arch=arch))
+    # Every GPU has this warp tile.
+    runner = runner_of(replace(SMALL, arch=arch, warp_tile_m=16, warp_tile_n=16))
     result = runner.run(x, w, PLAIN)
     assert [result.kernel_name] == runner.lib.kernel_names() and result.time_ms > 0
     assert np.array_equal(result.output, expected)

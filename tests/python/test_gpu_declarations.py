@@ -115,7 +115,7 @@ CUDA_CONSTANTS = {
     "kTensorMapTfloat32": "CU_TENSOR_MAP_DATA_TYPE_TFLOAT32",
     "kTensorMapNoInterleave": "CU_TENSOR_MAP_INTERLEAVE_NONE",
     "kTensorMapSwizzle128Bytes": "CU_TENSOR_MAP_SWIZZLE_128B",
-    "kTensorMapPromote256Bytes": "CU_TENSOR_MAP_L2_PROMOTION_L2_256B",
+    "kTensorMapPromote128Bytes": "CU_TENSOR_MAP_L2_PROMOTION_L2_128B",
     "kTensorMapZeroFill": "CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE",
 }
 

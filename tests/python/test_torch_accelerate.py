@@ -265,6 +265,8 @@ def test_a_checkpoint_and_the_compiler(outermost):
     from torch.utils.checkpoint import checkpoint
 
     torch.compiler.reset()
+    if torch.cuda.is_available():
+        torch.cuda.init()  # Or the compiler would, inside the checkpoint, which PyTorch refuses.
     x, w = normal(1, 2, 8, 8), normal(8, 8)
     compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")
 

@@ -175,44 +175,6 @@ struct BatchCoordinates {
   uint32_t outer;
 };
 
-// Copies a box to `address` in each of the cluster's first kBlocks blocks, and counts its bytes on
-// `barrier` in each. Elements outside the tensor are zeros.
-template <int kBlocks>
-CKT_DEVICE void tma_load(const TensorMap& map, int inner, int outer, BatchCoordinates batch,
-                         uint32_t address, TransactionBarrier barrier) {
-  if constexpr (kBlocks == 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(address),
-        "l"(&map), "r"(inner), "r"(outer), "r"(batch.inner), "r"(batch.outer), "r"(barrier.address)
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
-        "l"(&map), "r"(inner), "r"(outer), "r"(batch.inner), "r"(batch.outer), "r"(barrier.address),
-        "h"(uint16_t{(1 << kBlocks) - 1})
-        : "memory");
-  }
-}
-
-using BoxCoordinates = int[5];
-
-CKT_DEVICE void tma_load(const TensorMap& map, const BoxCoordinates& at, uint32_t address,
-                         TransactionBarrier barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(address),
-      "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier.address)
-      : "memory");
-}
-
-CKT_DEVICE void tma_prefetch_to_l2(const TensorMap& map, const BoxCoordinates& at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
-               "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
-               : "memory");
-}
-
 // Each of these two counts as one of the thread's stores.
 CKT_DEVICE void bulk_store(float* to, uint32_t address, uint32_t bytes) {
   asm volatile(

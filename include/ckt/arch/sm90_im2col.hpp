@@ -1,7 +1,7 @@
 // The copy engine's im2col mode.
 #pragma once
 
-#include "ckt/arch/sm90.hpp"
+#include "ckt/arch/sm90_loads.hpp"
 
 namespace ckt::arch {
 
@@ -15,15 +15,17 @@ struct PixelBox {
 // As tma_load, for a line of channels of each pixel, read `offsets` further along each axis.
 template <int kBlocks>
 CKT_DEVICE void tma_gather(const TensorMap& map, const PixelBox& box, int channel,
-                           const int (&offsets)[3], uint32_t address, TransactionBarrier barrier) {
+                           const int (&offsets)[3], uint32_t address, TransactionBarrier barrier,
+                           CachePolicy policy) {
 #define CKT_GATHER_TO(rank, multicast, operands)                                               \
   asm volatile("cp.async.bulk.tensor." rank                                                    \
                ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" multicast         \
-               " [%0], " operands ";" ::"r"(address),                                          \
+               ".L2::cache_hint [%0], " operands ", %12;" ::"r"(address),                      \
                "l"(&map), "r"(barrier.address), "r"(channel), "r"(box.start[2]),               \
                "r"(box.start[1]), "r"(box.start[0]), "r"(box.image),                           \
                "h"(static_cast<uint16_t>(offsets[2])), "h"(static_cast<uint16_t>(offsets[1])), \
-               "h"(static_cast<uint16_t>(offsets[0])), "h"(uint16_t{(1 << kBlocks) - 1})       \
+               "h"(static_cast<uint16_t>(offsets[0])), "h"(uint16_t{(1 << kBlocks) - 1}),      \
+               "l"(policy.bits)                                                                \
                : "memory")
 #define CKT_GATHER(rank, operands)                                \
   if constexpr (kBlocks == 1) {                                   \

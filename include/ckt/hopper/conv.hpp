@@ -103,6 +103,7 @@ struct Gathered {
     int taps[kConvAxes];
     int first_offsets[kConvAxes];
     int first_taps[kConvAxes];
+    uint32_t laps;  // Of all the taps, among those that were skipped.
 
     CKT_DEVICE TapWalk(const Params& params, uint32_t phase, uint32_t skipped) {
       const map::PhaseTaps phase_taps = params.geometry.template taps<kDirection>(phase);
@@ -118,18 +119,21 @@ struct Gathered {
           skipped /= run.count;
         }
       }
+      laps = skipped;
     }
 
-    CKT_DEVICE void advance(const map::ConvGeometry& geometry) {
+    // False if it has gone from the last tap back to the first.
+    CKT_DEVICE bool advance(const map::ConvGeometry& geometry) {
       CKT_UNROLL
       for (int a = kConvAxes - 1; a >= 0; --a) {
         const map::AxisTaps& along = geometry.axes[a];
         taps[a] += kHasPhases ? along.period.divisor : 1;
         offsets[a] += kHasPhases ? -along.reduced_dilation : along.axis.dilation;
-        if (a == 0 || taps[a] < along.axis.filter) return;
+        if (taps[a] < along.axis.filter) return true;
         taps[a] = first_taps[a];
         offsets[a] = first_offsets[a];
       }
+      return false;
     }
 
     CKT_DEVICE uint32_t tap(const map::ConvGeometry& geometry) const {
@@ -138,15 +142,16 @@ struct Gathered {
     }
   };
 
+  // All taps of one line of channels come before the next line. They read nearly the same pixels,
+  // which so are still in L2, however many channels there are.
   CKT_DEVICE static void load_by_taps(const Params& params, const map::WorkItem& item, Ring& ring,
                                       uint32_t stages) {
     const map::ConvGeometry& geometry = params.geometry;
     const int rank = arch::block_index() % kCluster;
-    const uint32_t skipped = geometry.tap_pitch.quotient(static_cast<uint32_t>(item.k_begin));
-    TapWalk walk(params, item.batch.inner, skipped);
+    TapWalk walk(params, item.batch.inner, static_cast<uint32_t>(item.k_begin) / A::kDepth);
     const arch::PixelBox box =
         box_at(params, static_cast<uint32_t>(item.row) + rank * Config::tile_m);
-    int channel = static_cast<int>(item.k_begin) - skipped * geometry.tap_pitch.divisor;
+    int channel = walk.laps * A::kDepth;
     int left = static_cast<int>(item.k_end - item.k_begin);
     CKT_KEEP_ROLLED
     do {
@@ -154,14 +159,12 @@ struct Gathered {
       const arch::TransactionBarrier barrier = ring.expect(Loop::kStageBytes);
       const uint32_t stage = stages + ring.stage() * Loop::kStageBytes;
       arch::tma_gather<1>(params.maps.a, box, first_channel(params, item) + channel, walk.offsets,
-                          stage, barrier);
+                          stage, barrier, arch::CachePolicy(params.reads_a_once));
       B::load(params.maps.b, static_cast<int>(item.column), channel,
-              {walk.tap(geometry), item.batch.outer}, rank, stage + A::kBytes, barrier);
+              {walk.tap(geometry), item.batch.outer}, rank, stage + A::kBytes, barrier,
+              arch::CachePolicy(false));
       ring.advance();
-      if ((channel += A::kDepth) == geometry.tap_pitch.divisor) {
-        channel = 0;
-        walk.advance(geometry);
-      }
+      if (!walk.advance(geometry)) channel += A::kDepth;
     } while ((left -= A::kDepth) > 0);
   }
 
@@ -193,7 +196,7 @@ struct Gathered {
       const arch::TransactionBarrier barrier = ring.expect(Loop::kStageBytes);
       const uint32_t stage = stages + ring.stage() * Loop::kStageBytes;
       A::load(params.maps.a, static_cast<int>(item.row) + rank * Config::tile_m, k,
-              {0, item.batch.outer}, rank, stage, barrier);
+              {0, item.batch.outer}, rank, stage, barrier, arch::CachePolicy(params.reads_a_once));
       CKT_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
         const uint32_t word = offset_words[panel];
@@ -201,7 +204,8 @@ struct Gathered {
                                static_cast<int>(word & ((1 << bits) - 1))};
         arch::tma_gather<kCluster>(
             params.maps.b, box, channels[panel], offsets,
-            stage + A::kBytes + panel * B::kPanelBytes + first_line * map::kTmaRowBytes, barrier);
+            stage + A::kBytes + panel * B::kPanelBytes + first_line * map::kTmaRowBytes, barrier,
+            arch::CachePolicy(params.reads_b_once));
       }
       ring.advance();
     } while ((k += A::kDepth) < static_cast<int>(item.k_end));

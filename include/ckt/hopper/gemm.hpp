@@ -13,7 +13,8 @@ struct Gemm {
   using Loop = MainLoop<Config>;
   using Ring = typename Loop::Ring;
   using Queue = ItemQueue<Config::stages>;
-  using Store = WarpEpilogue<typename Loop::Sum, Config::tile_n, map::is_lean(Config::tile_m)>;
+  using Store = WarpEpilogue<typename Loop::Sum, Config::tile_n,
+                             map::is_lean(Config::tile_m, Config::tile_n)>;
 
   static constexpr int kCluster = Config::cluster_m;
   static constexpr int kConsumerWarps = Config::tile_m / 16;

@@ -16,6 +16,8 @@ class MainLoop {
   static constexpr int kPartColumns = Config::part_n;
   static constexpr int kParts = Config::tile_n / kPartColumns;
   static_assert(kSumsEachStep || kParts == 1);
+  // Where a tile is wider than a wgmma, these follow the first part. They start on a panel.
+  static constexpr int kFurtherColumns = Config::tile_n % kPartColumns;
 
  public:
   using A = TmaOperand<T, Config::tile_m, Config::transposed_a, 1>;
@@ -71,12 +73,31 @@ class MainLoop {
     arch::wgmma_commit();
   }
 
+  CKT_DEVICE void start_wide(Sums& sums, uint32_t shift, bool accumulates) const {
+    const auto start_part = [&]<int kColumns>(int first, int s) {
+      arch::wgmma<T, TB, kColumns, Config::transposed_a, Config::transposed_b>(
+          reinterpret_cast<Sum(&)[kColumns / 2]>(sums[first / 2]), A::slice(first_a_ + shift, s),
+          B::slice(first_b_ + shift + first * map::kTmaRowBytes / 16, s), s > 0 || accumulates);
+    };
+    arch::wgmma_begin();
+    CKT_UNROLL
+    for (int s = 0; s < A::kSlices; ++s) {
+      start_part.template operator()<kPartColumns>(0, s);
+      start_part.template operator()<kFurtherColumns>(kPartColumns, s);
+    }
+    arch::wgmma_commit();
+  }
+
   CKT_DEVICE void sum_in_matrix_unit(Sums& sums, int k_begin, int k_end) {
     int previous = 0;
     int k = k_begin;
     CKT_KEEP_ROLLED
     do {
-      start(sums, await_stage(), 0, k > k_begin);
+      if constexpr (kFurtherColumns == 0) {
+        start(sums, await_stage(), 0, k > k_begin);
+      } else {
+        start_wide(sums, await_stage(), k > k_begin);
+      }
       // This step stays in flight, so the matrix unit never idles; the one before is done.
       arch::wgmma_wait<1>();
       if (k > k_begin) ring_.release(previous, lane_);

@@ -48,8 +48,9 @@ struct Matrices {
       ring.wait_until_free();
       const arch::TransactionBarrier barrier = ring.expect(params.a_bytes_per_stage + B::kBytes);
       const uint32_t stage = stages + ring.stage() * Loop::kStageBytes;
-      A::load(maps.a, row, k, of_a, rank, stage, barrier);
-      B::load(maps.b, column, k, of_b, rank, stage + A::kBytes, barrier);
+      A::load(maps.a, row, k, of_a, rank, stage, barrier, arch::CachePolicy(params.reads_a_once));
+      B::load(maps.b, column, k, of_b, rank, stage + A::kBytes, barrier,
+              arch::CachePolicy(params.reads_b_once));
       ring.advance();
     } while ((k += A::kDepth) < k_end);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ckt/arch/arch.hpp"
+#include "ckt/arch/sm90_loads.hpp"
 #include "ckt/map/gemm_plan.hpp"
 
 namespace ckt::hopper {
@@ -25,17 +26,17 @@ struct TmaOperand {
 
   CKT_DEVICE static void load(const TensorMap& map, int row, int depth,
                               arch::BatchCoordinates batch, int rank, uint32_t tile,
-                              arch::TransactionBarrier barrier) {
+                              arch::TransactionBarrier barrier, arch::CachePolicy policy) {
     const int first_line = kSharers == 1 ? 0 : rank * ((kTransposed ? kDepth : kRows) / kSharers);
     tile += first_line * map::kTmaRowBytes;
     if constexpr (kTransposed) {
       CKT_UNROLL
       for (int panel = 0; panel < kRows / kDepth; ++panel) {
         arch::tma_load<kSharers>(map, row + panel * kDepth, depth + first_line, batch,
-                                 tile + panel * kPanelBytes, barrier);
+                                 tile + panel * kPanelBytes, barrier, policy);
       }
     } else {
-      arch::tma_load<kSharers>(map, depth, row + first_line, batch, tile, barrier);
+      arch::tma_load<kSharers>(map, depth, row + first_line, batch, tile, barrier, policy);
     }
   }
 

@@ -18,6 +18,13 @@ TensorMap map_of_b(Gpu& gpu, const Tiling& kernel, const Lines& b);
 TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, const Lines& out,
                        bool has_offsets = false);
 
+// Whether so many bytes, read once, should leave L2 first. That spares a fixed time, and costs
+// about 3% of the memory's rate.
+inline bool is_short_stream(double bytes) { return bytes <= 200 << 20; }
+
+// Sets `reads_a_once` and `reads_b_once`. Blocks that read a line at the same time count as one.
+void choose_cache_policies(const Tiling& kernel, map::TmaGemmPlan& params);
+
 // Sets `tensor_scales` and `stores_plainly`.
 void shorten_epilogue(map::TmaGemmPlan& params);
 

@@ -15,8 +15,9 @@ enum class TileStore : int32_t {
   tma,      // The same, with rows of whole, aligned vectors.
 };
 
-// Three consumer warpgroups leave registers for no more than scaling on the way to TileStore::tma.
-CKT_INLINE constexpr bool is_lean(int tile_m) { return tile_m > 128; }
+// Three consumer warpgroups, or the widest tile, leave registers for no more than scaling on the
+// way to TileStore::tma.
+CKT_INLINE constexpr bool is_lean(int tile_m, int tile_n) { return tile_m > 128 || tile_n > 256; }
 
 // GemmParams as a kernel reads it.
 struct Problem {
@@ -119,6 +120,9 @@ struct TmaGemmPlan {
   // Scales of the whole result, which a block reads once. They are not among the problem's terms.
   const float* tensor_scales[2];
   GemmPlan plan;
+  // See arch::CachePolicy.
+  uint32_t reads_a_once = false;
+  uint32_t reads_b_once = false;
 };
 
 // What the planner's tensor maps and the kernel agree on.

@@ -79,6 +79,17 @@ CKT_DEVICE int64_t entry_of_page(const Cache& cache, int64_t slot, int32_t page)
   return read_index(cache.pages, slot * cache.pages_slot_stride + page * cache.pages.stride);
 }
 
+// sequence_of, given its rows.
+CKT_DEVICE Sequence sequence_with(const AttentionParams& params, int64_t index, Rows q, Rows k) {
+  const bool is_padding = index == params.sequences;
+  const int32_t diagonal = params.bottom_right ? k.count - q.count : 0;
+  return {larger<int64_t>(index - is_padding, 0),
+          q,
+          k,
+          {q.count, is_padding ? 0 : k.count, larger(diagonal - params.left, -q.count),
+           smaller(diagonal + params.right, k.count), diagonal}};
+}
+
 // `index` is at most params.sequences, and that only for packed queries. A cache with no entries or
 // slots must have no capacity.
 template <bool kHasCache>
@@ -93,12 +104,7 @@ CKT_DEVICE Sequence sequence_of(const AttentionParams& params, int64_t index) {
     k = {clamped(slot_of(cache, index), cache.slots - 1), 0,
          smaller(cached_length(cache, index) + new_rows_of(params, index).count, cache.capacity)};
   }
-  const int32_t diagonal = params.bottom_right ? k.count - q.count : 0;
-  return {larger<int64_t>(index - is_padding, 0),
-          q,
-          k,
-          {q.count, is_padding ? 0 : k.count, larger(diagonal - params.left, -q.count),
-           smaller(diagonal + params.right, k.count), diagonal}};
+  return sequence_with(params, index, q, k);
 }
 
 }  // namespace ckt::map

@@ -32,7 +32,8 @@ struct Workers {
 struct TmaAttentionPlan {
   RowMap q, k, v;
   Workers workers;
-  int32_t box_keys;  // Of k's and v's boxes. It divides a tile, and a page.
+  int32_t box_keys;          // Of k's and v's boxes. It divides a tile, and a page.
+  uint32_t reads_keys_once;  // And values. See arch::CachePolicy.
   AttentionPlan plan;
 };
 

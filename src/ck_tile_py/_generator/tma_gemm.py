@@ -14,6 +14,8 @@ _CONTROL_BYTES = 3072
 _MAX_STAGES = 12
 # The widest tile whose sums, and one step's products beside them, fit a lane's registers.
 _WIDEST_TWICE = 192
+# It takes two wgmmas, the first of this many columns, and two blocks that each load half of B.
+_EXTRA_WIDE, _EXTRA_WIDE_PART = 320, 192
 
 
 def _free_choices(given: Mapping[str, Any]) -> Choices:
@@ -26,13 +28,15 @@ def _free_choices(given: Mapping[str, Any]) -> Choices:
         widths = [n for n in widths if n <= _WIDEST_TWICE or n % 32 == 0]
     elif given.get("tile_m") == 192:
         widths = [n for n in widths if n <= 192]  # Three warpgroups have 160 registers each.
+    elif given["op"] == "gemm" and ELEMENT_BYTES[dtype] == 2 and given.get("tile_m") != 64:
+        widths = [*widths, _EXTRA_WIDE]
     return {
         "pipeline": ["tma"],
         # wgmma transposes 16-bit operands only.
         "layout": LAYOUTS if ELEMENT_BYTES[dtype] == 2 else ["rcr"],
         "tile_m": [64, 128] if block_scales or dtype in BYTE_FLOATS else [64, 128, 192],
         "tile_n": widths,
-        "cluster_m": [1, 2],
+        "cluster_m": [2] if given.get("tile_n") == _EXTRA_WIDE else [1, 2],
     }
 
 
@@ -44,7 +48,7 @@ def _derived(dtype: str, tile_m: int, tile_n: int) -> dict[str, Value]:
         "wave_n": 1,
         "wave_k": 1,
         "warp_tile_m": 64,
-        "warp_tile_n": tile_n,
+        "warp_tile_n": 64 if tile_n == _EXTRA_WIDE else tile_n,
         "warp_tile_k": 32 // ELEMENT_BYTES[dtype],
         "epilogue": "cshuffle",
         "tf32": dtype == "fp32",
@@ -60,7 +64,8 @@ class TmaGemm(TiledGemm):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        chosen = {"layout": "rcr", "tile_m": 128, "tile_n": 128, "cluster_m": 1, **given}
+        cluster = 2 if given.get("tile_n") == _EXTRA_WIDE else 1
+        chosen = {"layout": "rcr", "tile_m": 128, "tile_n": 128, "cluster_m": cluster, **given}
         derived = _derived(given["dtype"], chosen["tile_m"], chosen["tile_n"])
         types = {"dtype_b": given["dtype"], "block_scales": False}
         return {"pipeline": "tma", **types, **derived, **chosen}
@@ -90,6 +95,8 @@ class TmaGemm(TiledGemm):
     @property
     def _part_n(self) -> int:
         """The columns that are multiplied at once."""
+        if self.tile_n == _EXTRA_WIDE:
+            return _EXTRA_WIDE_PART
         sums_each_step = self.block_scales or self.dtype in BYTE_FLOATS
         return self.tile_n // 2 if sums_each_step and self.tile_n > _WIDEST_TWICE else self.tile_n
 

@@ -30,10 +30,8 @@ struct AttentionBackward {
       } else if (arch::elect_one()) {
         if (producer == 0) {
           producers.load_tiles();
-        } else if (producer == 2) {
-          producers.send_dq();
         } else {
-          producers.find_items();
+          producers.send_dq(producer - 2);
         }
       }
     } else {
@@ -54,10 +52,9 @@ struct AttentionBackward {
       arch::prefetch(params.dout.boxes);
       block.keys.initialize(kConsumerWarps);
     } else if (producer == 2) {
-      block.dq.initialize(1, kConsumerWarps);
+      block.dq.initialize(kConsumerWarps);
     } else {
-      block.asks.initialize(1);
-      block.items.initialize((kConsumerWarps + 1) * arch::kWaveSize + 2);
+      block.items.initialize((kConsumerWarps + 1) * arch::kWaveSize + Block::Dq::kSenders);
     }
   }
 };

@@ -1,6 +1,7 @@
 // What the warps of a backward block share: its item, and the layout of its shared memory.
 #pragma once
 
+#include "ckt/hopper/attention/dq_handover.hpp"
 #include "ckt/hopper/attention/item_ring.hpp"
 #include "ckt/hopper/attention/row_tile.hpp"
 #include "ckt/map/tma_attention_plan.hpp"
@@ -37,9 +38,7 @@ struct BackwardBlock {
   using Gradients = RowTile<T, Config::tile_n, Config::tile_m>;  // Of the scores, a row a key.
   using QueryRing = StageRing<Config::stages, 1>;
   using KeyRing = StageRing<1, 1>;
-  using DqRing = StageRing<1, 1>;
-  // Has the loader ask for each item, late, so that a block holds no work that another could do.
-  using AskRing = StageRing<1, 1>;
+  using Dq = DqHandover<Config::dq_rounds>;
   using Items = ItemRing<KeyItem>;
 
   static constexpr int kConsumerWarps = 8;
@@ -70,9 +69,8 @@ struct BackwardBlock {
   static constexpr int kStatisticsOffset = kDqOffset + 2 * kDqPieceBytes;
   static constexpr int kQueryRingOffset = kStatisticsOffset + Config::stages * kStatisticsBytes;
   static constexpr int kKeyRingOffset = kQueryRingOffset + QueryRing::kBarrierBytes;
-  static constexpr int kDqRingOffset = kKeyRingOffset + KeyRing::kBarrierBytes;
-  static constexpr int kAskRingOffset = kDqRingOffset + DqRing::kBarrierBytes;
-  static constexpr int kItemsOffset = kAskRingOffset + AskRing::kBarrierBytes;
+  static constexpr int kHandoverOffset = kKeyRingOffset + KeyRing::kBarrierBytes;
+  static constexpr int kItemsOffset = round_up(kHandoverOffset + Dq::kBarrierBytes, kVectorBytes);
   static_assert(kItemsOffset + Items::kBytes <= Config::lds_bytes);
 
   CKT_DEVICE explicit BackwardBlock(arch::Lds lds)
@@ -80,8 +78,7 @@ struct BackwardBlock {
         base(arch::address_of(lds)),
         queries(base + kQueryRingOffset),
         keys(base + kKeyRingOffset),
-        dq(base + kDqRingOffset),
-        asks(base + kAskRingOffset),
+        dq(base + kHandoverOffset),
         items(lds, kItemsOffset) {}
 
   CKT_DEVICE uint32_t statistics_offset(Statistic which) const {
@@ -98,8 +95,7 @@ struct BackwardBlock {
   uint32_t base;
   QueryRing queries;
   KeyRing keys;
-  DqRing dq;
-  AskRing asks;
+  Dq dq;
   Items items;
 };
 

@@ -202,7 +202,7 @@ class BackwardConsumer {
       start_dq_part(first, 0);
       start_dq_part(last, 1);
       arch::wgmma_wait<1>();
-      send(first);
+      send(first, 0);
     }
   }
 
@@ -231,15 +231,17 @@ class BackwardConsumer {
   }
 
   CKT_DEVICE void release_queries(int stage) const {
+    arch::warp_barrier();  // The other lanes have read the statistics too.
     block_.queries.release(stage, arch::thread_index() % arch::kWaveSize);
   }
 
-  CKT_DEVICE void send(DqPart& dq) {
+  CKT_DEVICE void send(DqPart& dq, int part = kDqParts - 1) {
+    constexpr int kRounds = Config::dq_rounds / kDqParts;
     constexpr int kVectors = Block::kDqPieceBytes / kVectorBytes / 128;
     arch::pin(dq);
     CKT_UNROLL
-    for (int round = 0; round < Config::dq_rounds / kDqParts; ++round) {
-      block_.dq.wait_until_free();
+    for (int round = 0; round < kRounds; ++round) {
+      block_.dq.wait_until_free(part * kRounds + round);
       const uint32_t offset = Block::kDqOffset + group_ * Block::kDqPieceBytes +
                               arch::thread_index() % 128 * kVectorBytes;
       CKT_UNROLL
@@ -252,8 +254,8 @@ class BackwardConsumer {
       arch::publish_to_copy_engine();
       arch::warp_barrier();
       if (arch::elect_one()) block_.dq.fill();
-      block_.dq.advance();
     }
+    if (part == kDqParts - 1) block_.dq.end_step();
   }
 
   CKT_DEVICE void write(const Sums& sums, const TensorRef& to, int columns, float factor) const {

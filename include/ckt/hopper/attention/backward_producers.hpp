@@ -1,5 +1,5 @@
-// The backward block's other warps: they find items, load tiles, load statistics, and send dq off.
-// All but the third job take one lane. The consumers leave them only 24 registers.
+// The backward block's other warps: one finds items and loads tiles, one loads statistics, and two
+// send dq off. Only the second uses more than one lane. The consumers leave them 24 registers.
 #pragma once
 
 #include "ckt/hopper/attention/backward_block.hpp"
@@ -18,28 +18,20 @@ class BackwardProducers {
       : params_(params), plan_(params.plan), problem_(params.plan.problem.forward), block_(lds) {}
 
   // Every item goes by ticket. All earlier ones, for which its dq may wait, are then in the hands
-  // of running blocks, whatever else has the chip.
-  CKT_DEVICE void find_items() {
+  // of running blocks, whatever else has the chip. A ticket is taken late, so that a block holds no
+  // work that another could do.
+  CKT_DEVICE void load_tiles() {
     CKT_KEEP_ROLLED
     for (;;) {
       const uint32_t index = arch::take_ticket(params_.workers.tickets);
       if (index >= plan_.key_grid.items) break;
-      if (!describe(index, block_.items.vacancy())) continue;
+      KeyItem& item = block_.items.vacancy();
+      if (!describe(index, item)) continue;
       block_.items.publish();
-      block_.asks.wait_until_full();
-      block_.asks.advance();
+      load_item(item);
     }
     block_.items.vacancy().first_key = -1;
     block_.items.publish();
-  }
-
-  CKT_DEVICE void load_tiles() {
-    CKT_KEEP_ROLLED
-    while (block_.items.take().first_key >= 0) {
-      load_item(block_.items.taken());
-      block_.items.release();
-      block_.asks.fill();
-    }
   }
 
   CKT_DEVICE void load_statistics() {
@@ -79,16 +71,18 @@ class BackwardProducers {
     });
   }
 
-  CKT_DEVICE void send_dq() {
+  CKT_DEVICE void send_dq(int sender) {
     constexpr int kHalfValues = Config::dq_rounds * Block::kDqPieceValues;
     const map::DqSums& sums = params_.dq;
+    bool is_mine = sender == 1;
     for_each_step([&](const KeyItem& item, int block, int head) {
+      if (!(is_mine = !is_mine)) return;
       const int64_t tile = head * sums.tiles_per_head + item.first_dq_tile + block;
       const int turn = sums.turns ? turn_of(item, block) : -1;
       if (turn > 0) arch::wait_for_count(sums.turns + tile, turn);
       CKT_KEEP_ROLLED
       for (int round = 0; round < Config::dq_rounds; ++round) {
-        block_.dq.wait_until_full();
+        block_.dq.wait_until_full(sender, round);
         float* to = sums.data + 2 * kHalfValues * tile + round * Block::kDqPieceValues;
         CKT_KEEP_ROLLED
         for (int half = 0; half < 2; ++half, to += kHalfValues) {
@@ -100,9 +94,9 @@ class BackwardProducers {
           }
         }
         arch::wait_for_tma_stores<0>();
-        block_.dq.release(0, 0);
-        block_.dq.advance();
+        block_.dq.release();
       }
+      block_.dq.end_step();
       if (sums.turns) arch::count_after_tma_stores(sums.turns + tile);
     });
   }
@@ -132,9 +126,17 @@ class BackwardProducers {
         map::tile_of(plan_.key_grid, index, problem_.key_starts, problem_.sequences, problem_.keys);
     item.first_key = tile.first;
     item.kv_head = tile.line;
-    item.sequence = map::sequence_of<false>(problem_, tile.sequence);
+    // Piece by piece through shared memory, for lack of registers.
+    map::Sequence& sequence = item.sequence;
+    sequence.index = tile.sequence;
+    sequence.q =
+        map::rows_of(problem_.query_starts, tile.sequence, problem_.sequences, problem_.queries);
     arch::forget_memory();
-    const map::Sequence& sequence = item.sequence;
+    sequence.k =
+        map::rows_of(problem_.key_starts, sequence.index, problem_.sequences, problem_.keys);
+    arch::forget_memory();
+    sequence = map::sequence_with(problem_, sequence.index, sequence.q, sequence.k);
+    arch::forget_memory();
     if (item.first_key >= sequence.k.count) return false;
     item.first_token = sequence.token(problem_, 0);
     item.first_dq_tile = params_.dq.first_tile(sequence, problem_.is_packed(), Config::tile_m);
@@ -171,7 +173,7 @@ class BackwardProducers {
 
   template <class Tile, class Ring>
   CKT_DEVICE void load_pair(Ring& ring, const map::RowMap& first, const map::RowMap& second,
-                            const RowBox& box, uint32_t offset) {
+                            const RowBox& box, uint32_t offset) const {
     ring.wait_until_free();
     const arch::TransactionBarrier barrier = ring.expect(2 * Tile::kBytes);
     Tile::load(first, box, block_.base + offset, barrier);

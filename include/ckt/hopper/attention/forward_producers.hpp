@@ -61,6 +61,17 @@ class ForwardProducers {
   }
 
  private:
+  // Taller tiles are bound by their products, and some have no register to spare for the choice.
+  template <class Tile>
+  CKT_DEVICE void load_box(const map::RowMap& map, const RowBox& box, uint32_t address,
+                           arch::TransactionBarrier barrier) const {
+    if constexpr (Config::tile_m == 64) {
+      Tile::load(map, box, address, barrier, arch::CachePolicy(params_.reads_keys_once));
+    } else {
+      Tile::load(map, box, address, barrier);
+    }
+  }
+
   CKT_DEVICE void publish(const QueryItem& item) {
     if (arch::elect_one()) {
       block_.items.vacancy() = item;
@@ -135,7 +146,7 @@ class ForwardProducers {
         load_pages<Tile>(map, rows.entry, head, key, keys, ring, stage);
       } else if (arch::elect_one()) {
         ring.wait_until_free();
-        Tile::load(
+        load_box<Tile>(
             map, {static_cast<int>(rows.entry), head, rows.first + key, keys - key, Config::tile_n},
             stage, ring.expect(Tile::kBytes));
       }
@@ -166,7 +177,7 @@ class ForwardProducers {
         const RowBox box{static_cast<int>(map::clamped(entry, cache.entries - 1)), head,
                          key - page * static_cast<int>(plan_.page_size.divisor), keys - key,
                          params_.box_keys};
-        Tile::load(map, box, stage + row * Tile::kLineBytes, ring.landing());
+        load_box<Tile>(map, box, stage + row * Tile::kLineBytes, ring.landing());
       }
     }
   }

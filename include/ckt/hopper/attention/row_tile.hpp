@@ -1,6 +1,7 @@
 // Rows of q, k, v or dout in shared memory: how the copy engine fills them, and how wgmma reads.
 #pragma once
 
+#include "ckt/arch/sm90_loads.hpp"
 #include "ckt/map/tma_attention_plan.hpp"
 
 namespace ckt::hopper {
@@ -28,10 +29,11 @@ struct RowTile {
   static constexpr int kRowSlices = kRows / kSliceDepth;
 
   // `address` is that of the box's first row in the first panel.
+  template <class... Policy>
   CKT_DEVICE static void load(const map::RowMap& map, const RowBox& box, uint32_t address,
-                              arch::TransactionBarrier barrier) {
+                              arch::TransactionBarrier barrier, Policy... policy) {
     for_each_panel(map, box, [&](int panel, const arch::BoxCoordinates& at) {
-      arch::tma_load(map.boxes, at, address + panel * kPanelBytes, barrier);
+      arch::tma_load(map.boxes, at, address + panel * kPanelBytes, barrier, policy...);
     });
   }
 
