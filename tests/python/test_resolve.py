@@ -175,7 +175,7 @@ def test_any_config_resolves_to_a_valid_one_that_keeps_all_it_can(seed):
         ),
         (
             ck.KernelConfig(arch="sm_90a", pipeline="tma"),
-            {"tile_m": range(32, 300, 32), "tile_n": range(8, 300, 8), "cluster_m": [1, 2, 4]},
+            {"tile_m": range(32, 300, 32), "tile_n": range(8, 400, 8), "cluster_m": [1, 2, 4]},
         ),
         (
             ck.KernelConfig(arch="cpu", dtype="bf16"),
