@@ -68,13 +68,14 @@ def test_memory_is_flat(device, count):
 
 @needs_mallinfo
 def test_a_small_leak_would_show():
-    cpu, kept, calls = _measure.device_named("cpu"), [], iter(range(1000))
+    cpu, kept, calls = _measure.device_named("cpu"), [], iter(range(10_000))
 
     def leak():
         if next(calls) % 15 == 0:
             kept.append(_measure.Buffer(cpu, 1))
 
-    assert endurance.leaks(endurance.usage_over(1000, "cpu", leak), 1000) == ["heap", "objects"]
+    samples = endurance.usage_over(10_000, "cpu", leak)
+    assert endurance.leaks(samples, 10_000) == ["heap", "objects"], samples
 
 
 def test_any_allocation_may_fail(tmp_path):
@@ -86,7 +87,9 @@ def test_any_allocation_may_fail(tmp_path):
 
 
 def test_calls_raise_until_there_is_memory_enough():
-    failures = scenario("scarce_memory()", MALLOC_ARENA_MAX=1).split()
+    # Or a result may find room in what the heap has freed.
+    malloc = {"MALLOC_ARENA_MAX": 1, "MALLOC_MMAP_THRESHOLD_": 1 << 16}
+    failures = scenario("scarce_memory()", **malloc).split()
     assert len(failures) == 4 and "0" not in failures
 
 
