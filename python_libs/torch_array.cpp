@@ -128,7 +128,8 @@ nb::object new_torch(const Array& model, std::span<const int64_t> shape,
     if (dtype == model.dtype) return create(layout...);
     return create(layout..., nb::arg("dtype") = torch->module.attr(names_of(dtype).library));
   };
-  if (strides.empty()) return make(torch->new_empty, as_tuple(shape));
+  // PyTorch parses sizes faster one by one than as a tuple.
+  if (strides.empty() && !shape.empty()) return make(torch->new_empty, *as_tuple(shape));
   return make(torch->new_empty_strided, as_tuple(shape), as_tuple(strides));
 }
 
