@@ -89,8 +89,9 @@ TEST(concurrent_and_nested_callers) {
   });
 }
 
-// ThreadSanitizer takes a child's new thread for the parent's whose stack it reuses, and stops.
-#ifndef __SANITIZE_THREAD__
+// GCC's sanitizers cannot start threads in such a child. ThreadSanitizer takes them for the
+// parent's, and AddressSanitizer may wait for a lock of its allocator that one of those held.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 TEST(a_child_forked_during_a_call_has_its_own_workers) {
   in_child("3", [] {
     meet(3);
