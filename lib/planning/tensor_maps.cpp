@@ -46,6 +46,15 @@ map::TileStore tile_store_of(const Tiling& kernel, const map::Problem& problem, 
   return by_tma ? map::TileStore::tma : map::TileStore::rows;
 }
 
+// A marked line leaves L2 as soon as its place is wanted, and a block that comes later reads it
+// from memory again. Blocks drift that far apart over a long sum, or if some have far less to load.
+bool keep_abreast(int64_t length, int tile, const map::Partition& partition) {
+  constexpr uint32_t kMostSteps = 256;
+  constexpr int kFewTiles = 4;
+  const uint32_t steps = partition.whole_tiles ? partition.steps : partition.head_runs.begin(1);
+  return steps <= kMostSteps && (length % tile == 0 || length > kFewTiles * tile);
+}
+
 }  // namespace
 
 int lines_of_a_per_stage(const Tiling& kernel, int64_t m) {
@@ -85,8 +94,13 @@ void choose_cache_policies(const Tiling& kernel, map::TmaGemmPlan& params) {
   const bool is_one_round = units <= plan.workers;
   // Two tiles of a row are nearly always in one round, but a large result would push A out.
   const bool is_narrow = problem.n <= 2 * plan.tile_n && problem.n <= problem.k;
-  params.reads_a_once = (is_one_round || is_narrow) && is_short(problem.m);
-  params.reads_b_once = (is_one_round || problem.m <= plan.tile_m) && is_short(problem.n);
+  const auto read_together = [&](int64_t length, int tile) {
+    return length <= tile || keep_abreast(length, tile, plan.partition);
+  };
+  params.reads_a_once =
+      (is_one_round || is_narrow) && read_together(problem.n, plan.tile_n) && is_short(problem.m);
+  params.reads_b_once = (is_one_round || problem.m <= plan.tile_m) &&
+                        read_together(problem.m, plan.tile_m) && is_short(problem.n);
 }
 
 void shorten_epilogue(map::TmaGemmPlan& params) {
