@@ -91,5 +91,9 @@ inline constexpr double kCudaSectionBytes = 10 << 20;
 inline constexpr double kStepsPerTurn = 1.4;
 // At head size 256, where the additions keep L2 busy.
 inline constexpr double kStepsPerWideTurn = 3.5;
+// How much of the pass its blocks may wait for their first turns.
+inline constexpr double kLagShareOfPass = 0.01;
+// With fewer at work on one line, its q, dout and dq leave L2 before the next ones come.
+inline constexpr int kLeastBlocksOnLine = 4;
 
 }  // namespace ckt::attention_detail

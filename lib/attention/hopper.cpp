@@ -1,9 +1,11 @@
 #include "hopper.hpp"
 
+#include <cmath>
 #include <numeric>
 
 #include "ckt/host/tensor_maps.hpp"
 #include "ckt/map/tma_attention_plan.hpp"
+#include "cost_constants.hpp"
 #include "tensors.hpp"
 
 namespace ckt::attention_detail {
@@ -142,6 +144,16 @@ void launch_on_hopper(Launches& launches, const Candidate& kernel, const map::At
     params.workers.tickets = static_cast<uint32_t*>(launches.allocate_zeros(sizeof(uint32_t)));
   }
   launches.add(*kernel.kernel, params.workers.count, params, true);
+}
+
+int64_t lines_that_hide_turns(int head_dim, int blocks, double items, double steps) {
+  // Each key tile of a line trails the one before by a turn at dq. With one line, the last block
+  // would so start this many steps late.
+  const double lag = (head_dim > 128 ? kStepsPerWideTurn : kStepsPerTurn) * blocks;
+  // Within an item's length, that wait is paid only once.
+  const double bearable = smaller(steps, kLagShareOfPass * items * steps / blocks);
+  const double lines = std::ceil(lag / larger(bearable, 1.0));
+  return larger(smaller<int64_t>(std::llround(lines), blocks / kLeastBlocksOnLine), int64_t{1});
 }
 
 Region hopper_zeros(Launches& launches, const Candidate& kernel,

@@ -14,6 +14,10 @@ const char* hopper_refusal(const Candidate& kernel, const Request& request);
 // Adds the launches that do the plan's items. A huge batch comes as several plans.
 void launch_on_hopper(Launches& launches, const Candidate& kernel, const map::AttentionPlan& plan);
 
+// How many lines a deterministic backward pass of so many items, of `steps` each, should
+// interleave.
+int64_t lines_that_hide_turns(int head_dim, int blocks, double items, double steps);
+
 // Allocates what the kernel needs as zeros, if anything, which the statistics kernel then clears.
 // `problem` is that of the plans to come.
 Region hopper_zeros(Launches& launches, const Candidate& kernel,

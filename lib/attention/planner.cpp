@@ -1,7 +1,5 @@
 #include "planner.hpp"
 
-#include <cmath>
-
 #include "cost_constants.hpp"
 #include "dbias.hpp"
 #include "extents.hpp"
@@ -152,16 +150,6 @@ class Planner {
             2 * machine_.compute_units};
   }
 
-  // Each key tile of a line trails the one before by the time that their turn at dq takes to pass.
-  // Blocks come free more often than that unless items are long, and then need other lines to go
-  // to.
-  int64_t lines_that_hide_turns(int32_t queries, int group) const {
-    const double steps =
-        1.0 * group * ceil_div(queries, kernel_.tile_m) / (request_.is_masked() ? 2 : 1);
-    const double turn = kernel_.head_dim > 128 ? kStepsPerWideTurn : kStepsPerTurn;
-    return std::llround(std::ceil(turn * machine_.compute_units / larger(steps, 1.0)));
-  }
-
   double bytes_of(int32_t positions) const {
     const AttentionParams& p = request_.problem;
     return 1.0 * positions * (p.head_size + p.v_head_size) * size_of(kernel_.dtype);
@@ -209,8 +197,12 @@ class Planner {
     Tiling of_keys{p.kv_heads, tiles_of_line(p, p.keys, kernel_.key_tile),  kernel_.key_tile,
                    1,          sections(bytes_of(band.queries) * group, 1), p.left < p.right};
     if (is_tma && params.deterministic) {
+      const double steps =
+          1.0 * group * ceil_div(band.queries, kernel_.tile_m) / (request_.is_masked() ? 2 : 1);
+      const double items = 1.0 * of_keys.items_per_sequence() * (p.is_packed() ? 1 : p.sequences);
       int64_t& lines = of_keys.sections.fitting_bundles;
-      lines = larger(lines, lines_that_hide_turns(band.queries, group));
+      lines = larger(lines,
+                     lines_that_hide_turns(kernel_.head_dim, machine_.compute_units, items, steps));
     }
     const Tiling of_queries{
         p.heads, tiles_of_line(p, p.queries, kernel_.query_tile), kernel_.query_tile,

@@ -1,6 +1,7 @@
 // What the planner asks of a GPU, here one that only keeps a record.
 #include <cstring>
 
+#include "../../lib/attention/hopper.hpp"
 #include "attention_problems.hpp"
 #include "check.hpp"
 #include "ckt/host/grids.hpp"
@@ -88,6 +89,15 @@ TEST(the_backward_pass_takes_memory_linear_in_the_length) {
   const Record& record = run(backward_of({1, 64, 64, 16384}), "attention_backward");
   CHECK(record.ops() == "attention_statistics attention_backward");
   CHECK(record.bytes < 64 * 16384 * 13);
+}
+
+TEST(a_deterministic_pass_interleaves_lines_until_too_few_blocks_share_one) {
+  using attention_detail::lines_that_hide_turns;
+  CHECK(lines_that_hide_turns(128, 132, 1e5, 256) == 1);
+  // A short pass cannot bear the wait for the first turns.
+  CHECK(lines_that_hide_turns(128, 132, 1000, 256) == 10);
+  CHECK(lines_that_hide_turns(256, 132, 1e5, 8) == 33);
+  CHECK(lines_that_hide_turns(64, 2, 0, 0) == 1);
 }
 
 TEST(a_copy_stays_broadcast) {
