@@ -53,7 +53,7 @@ def main() -> None:
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set_yticks(range(len(series)), list(series))
     axes.invert_yaxis()
-    axes.set_xlabel("The peer's time over ours, on an H100. A dot is a row; a bar is their median.")
+    axes.set_xlabel("The peer's time over ours, on an H200. A dot is a row; a bar is their median.")
     figure.savefig(CHART, metadata={"Date": None, "Creator": None, "Description": digest()})
 
 
