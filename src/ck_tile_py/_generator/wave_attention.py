@@ -231,7 +231,9 @@ class WaveAttention(GpuAttention):
 
     def _registers(self, *, saving: bool) -> int:
         """An estimate: the compiler is held to the occupancy that follows from it."""
-        columns = max(self.head_dim, self.head_dim_v) if saving else self.head_dim + self.head_dim_v
+        # K and V can take turns in the same registers, which the addresses of loads to LDS cannot.
+        shares = saving and not self._loads_to_lds
+        columns = max(self.head_dim, self.head_dim_v) if shares else self.head_dim + self.head_dim_v
         staged = self.tile_n * columns * ELEMENT_BYTES[self.dtype] // 4 // self._threads
         if self._loads_to_lds:
             staged //= 2  # A row and an offset for each vector.
