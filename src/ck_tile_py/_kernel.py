@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from . import _runtime
+from ._cached import cached_property
 from ._errors import BuildError, DeviceError
 from ._generator.config import KernelConfig, field_type
 from ._generator.targets import CPU, gpu_targets
@@ -50,7 +51,7 @@ class Kernel:
     def arch(self) -> str:
         return self._native.arch
 
-    @functools.cached_property
+    @cached_property
     def config(self) -> KernelConfig:
         row = self._native.fields
         given: dict[str, Any] = {
@@ -68,7 +69,7 @@ class Kernel:
             return self._native.code
         return _compile(self, simulate=False).path.read_bytes()
 
-    @functools.cached_property
+    @cached_property
     def resources(self) -> Resources:
         """Compiles the kernel if it was not built in."""
         if self.arch == CPU:
@@ -167,9 +168,7 @@ def _warn_of_spills(name: str, compiled: "Compiled") -> None:
 def _caller_level() -> int:
     """The `stacklevel` of the nearest code that is not ours."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
-        ("ck_tile_py", "functools")
-    ):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ck_tile_py"):
         frame, level = frame.f_back, level + 1
     return level
 

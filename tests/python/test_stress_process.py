@@ -50,6 +50,10 @@ def test_fork_after_use_and_during_calls(tuning_folder):
     scenario("forks(30)")
 
 
+def test_fork_while_another_thread_computes_a_property():
+    scenario("fork_while_a_config_is_read()")
+
+
 @needs_hopper
 def test_gpu_is_refused_to_a_child_of_fork_and_stays_the_parents():
     scenario("fork_after_gpu()")

@@ -107,6 +107,31 @@ def forks(count):
     assert everything() == expected
 
 
+def fork_while_a_config_is_read():
+    """Another thread is held inside `Kernel.config`, which is computed on first use."""
+    held, other, *_ = ck.registry()
+    is_inside, may_leave = threading.Event(), threading.Event()
+
+    def pause(frame, *_):
+        if frame.f_code.co_name == "config":
+            is_inside.set()
+            may_leave.wait()
+
+    def read():
+        sys.settrace(pause)
+        return held.config
+
+    for kernel in (held, other):
+        vars(kernel).pop("config", None)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(read)
+        try:
+            assert is_inside.wait(_PATIENCE)
+            assert _in_child(lambda: other.config) == 0
+        finally:
+            may_leave.set()
+
+
 def fork_after_gpu():
     a = small_integers((64, 64), "fp16")
     expected = ck.gemm(a, a, device="gpu")

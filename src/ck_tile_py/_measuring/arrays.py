@@ -1,6 +1,5 @@
 """Arrays in a device's memory, which the operations read in place through DLPack."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _measure
+from .._cached import cached_property
 from .._interop import dtype_name, numpy_dtype
 
 
@@ -143,7 +143,7 @@ class DeviceArray:
         strides = tuple(step * (had != 1) for had, step in zip(sizes, strides, strict=True))
         return replace(self, shape=tuple(shape), strides=strides)
 
-    @functools.cached_property
+    @cached_property
     def _exported(self) -> Any:
         return _measure.export_array(
             self.owner, self.device, self.address, self.dtype_name, self.shape, self.strides

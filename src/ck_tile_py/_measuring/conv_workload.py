@@ -1,6 +1,5 @@
 """Random arrays for a convolution, on which kernels are checked and timed."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _conv
 from .._activation import Clamp
+from .._cached import cached_property
 from .._conv_problem import BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, ConvProblem
 from .._conv_validation import ConvExpectation
 from .conv_validation import RESULTS
@@ -104,7 +104,7 @@ class ConvWorkload(Workload):
             expectation = ConvExpectation(self.problem.op, some, w, part.shape, **self._on_host)
             yield expectation.error_ratio(part)
 
-    @functools.cached_property
+    @cached_property
     def _expectation(self) -> ConvExpectation:
         op, rows = self.problem.op, self._rows or None
         return ConvExpectation(op, *self.inputs, *self._shape, rows=rows, **self._on_host)

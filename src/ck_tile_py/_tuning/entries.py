@@ -1,6 +1,5 @@
 """A tuned entry, and the JSON in which the cache and exports hold entries."""
 
-import functools
 import json
 import math
 import os
@@ -8,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from .._cached import cached_property
 from .._errors import ConfigError
 from .._families import LEFT_OUT
 from .._generator.json_text import Node, read_json
@@ -41,7 +41,7 @@ class TunedEntry:
     among: tuple[str, ...] = ()
     """The kernels that competed. Empty if they were the built-in ones."""
 
-    @functools.cached_property
+    @cached_property
     def _key(self) -> str:
         return self.problem._key(self.arch)
 
