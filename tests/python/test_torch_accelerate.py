@@ -137,6 +137,10 @@ def test_what_is_left_is_pytorch_s_own_result_and_has_a_reason():
         (lambda: F.scaled_dot_product_attention(wide, wide, wide), "head sizes are 300"),
         (lambda: F.conv_transpose1d(a, a[..., None], None, 1, 0, 1, 1, 2), "output_padding"),
         (lambda: torch.func.jvp(lambda b: a @ b, (a,), (a,))[1], "forward-mode"),
+        (lambda: torch.addmm(a, a * torch.nan, a, alpha=0), "alpha is 0"),
+        (lambda: torch.rnn_tanh_cell(a, a, a, a), "no operator"),
+        (lambda: a[0].clone().addmv_(a, a[1]), "no operator"),
+        (lambda: a[0].dot(a[1]), "no operator"),
         (lambda: torch.vmap(lambda row: row @ a)(a), "torch.func"),
     ]:
         with accelerate() as report:
@@ -299,6 +303,78 @@ def test_calls_are_left_to_pytorch_while_compiling():
     assert list(report.taken) == ["conv1d"]
     assert [name for name, _ in report.left] == ["matmul", "scaled_dot_product_attention"]
     torch.testing.assert_close(got, layers(*tensors))
+
+
+def test_frames_that_the_compiler_skips_keep_their_meaning():
+    recurrent, w = nn.GRU(4, 4), normal(4, 4, grad=False)
+
+    def looping(x):
+        for _ in range(2):
+            if x.sum() > 1e9:  # A break of the graph inside a loop.
+                break
+            x = (x.sin() + x.cos()) @ w
+        return x
+
+    x = normal(3, 4, grad=False)
+    for function, products in [(looping, 2), (recurrent, 0)]:
+        torch.compiler.reset()
+        with accelerate() as report:
+            result = torch.compile(function, backend="aot_eager")(x)
+        torch.testing.assert_close(result, function(x))
+        assert report.taken["matmul"] == products
+
+
+def test_a_custom_function_s_backward_compiles_whole():
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            ctx.save_for_backward(a, b)
+            return a @ b
+
+        @staticmethod
+        def backward(ctx, grad):
+            a, b = ctx.saved_tensors
+            return grad @ b.T, a.T @ grad
+
+    torch.compiler.reset()
+    a, b = integers(3, 4), integers(4, 5)
+    compiled = torch.compile(lambda a, b: Product.apply(a, b), fullgraph=True, backend="aot_eager")
+    with accelerate():
+        result = compiled(a, b)
+    got, wanted = (torch.autograd.grad(y.square().sum(), (a, b)) for y in (result, a @ b))
+    torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_transposed_convolution_is_left_to_the_tracer():
+    layer, x = nn.ConvTranspose2d(2, 3, 2), normal(1, 2, 4, 4, grad=False)
+    with accelerate() as report:
+        traced = torch.jit.trace(layer, x, check_trace=False)
+    assert [name for name, _ in report.left] == ["conv_transpose2d"]
+    torch.testing.assert_close(traced(2 * x), layer(2 * x))
+
+
+def test_pytorch_counts_the_same_flops():
+    from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
+
+    def flops(function, *tensors):
+        with FlopCounterMode(display=False) as counter:
+            function(*tensors).sum().backward()
+        return counter.get_total_flops()
+
+    for function, *shapes in [
+        (F.linear, (2, 3, 4), (5, 4)),
+        (torch.matmul, (2, 3, 4), (2, 4, 5)),
+        (partial(F.conv2d, stride=2), (2, 4, 7, 7), (6, 4, 3, 3)),
+        (partial(F.conv_transpose1d, stride=2), (2, 4, 7), (4, 6, 3)),
+    ]:
+        tensors = [normal(*shape) for shape in shapes]
+        assert flops(accelerate()(function), *tensors) == flops(function, *tensors) > 0
+    # PyTorch counts nothing for its own fused attention on the CPU.
+    q, k, v = (2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 16)
+    wanted = sdpa_flop_count(q, k, v) + sdpa_backward_flop_count((2, 3, 5, 16), q, k, v)
+    attend = accelerate()(F.scaled_dot_product_attention)
+    assert flops(attend, normal(*q), normal(*k), normal(*v)) == wanted
 
 
 def test_the_manual_s_examples_print_what_it_says(capsys):

@@ -147,6 +147,43 @@ def test_inductor_under_autocast(place):
         torch.testing.assert_close(one, other, rtol=0, atol=2**-6 * other.abs().max().item())
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (1, 2, 0, 3)])
+def test_attention_compiles_for_a_batch_that_depends_on_data(order):
+    def attend(x):
+        x = x.permute(order)
+        return ckt.scaled_dot_product_attention(x, x, x).permute(*map(order.index, range(4)))
+
+    def flattened(x):
+        return attend(x).view(-1)  # Only the right strides allow this.
+
+    torch.compiler.reset()
+    x = normal(5, 3, 4, 8, grad=False)
+    torch._dynamo.decorators.mark_unbacked(x, order[0])
+    compiled = torch.compile(flattened, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(x), flattened(x))
+
+
+def test_no_operator_drops_a_tangent():
+    x, w = normal(1, 2, 2), normal(2, 2, grad=False)
+    for y in (
+        ckt.linear(x, w),
+        ckt.conv1d(x, w[..., None]),
+        ckt.scaled_dot_product_attention(x, x, x),
+    ):
+        grad = torch.ones_like(y)
+        with pytest.raises(ck.UnsupportedError, match="forward-mode"):
+            torch.func.jvp(lambda g, y=y: torch.autograd.grad(y, x, g)[0], (grad,), (grad,))
+    with pytest.raises(ck.UnsupportedError, match="forward-mode"):
+        torch.func.jvp(lambda a: ops.gemm(a, w, None, 1.0, 0.0, None), (w,), (w,))
+
+
+def test_a_scale_that_requires_gradients_is_refused():
+    x = normal(1, 1, 2, 4, grad=False)
+    for name in ("scale", "dropout_p"):
+        with pytest.raises(TypeError, match="get no gradient"):
+            ckt.scaled_dot_product_attention(x, x, x, **{name: torch.ones((), requires_grad=True)})
+
+
 def test_compiled_dropout_draws_anew():
     torch.compiler.reset()
     compiled = torch.compile(network, fullgraph=True, backend="aot_eager")

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from torch._C._dynamo import eval_frame
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.compiler import is_compiling
 from torch.nn import functional
@@ -111,6 +112,14 @@ class _Router(TorchFunctionMode):
         modes = [*_get_current_function_mode_stack(), self]  # type: ignore[no-untyped-call]
         routers = [mode for mode in modes if isinstance(mode, _Router)]
         return [partial(_Router, each.report, each.kinds, each.device) for each in routers]
+
+
+# Where the compiler skips a model's frame, it would compile this one by itself, and then run one
+# `func`'s graph for another. It still traces through here from the frames that it does compile.
+_SKIP = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(
+    _Router.__torch_function__.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP)
+)
 
 
 def _kinds_of(ops: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -97,6 +97,9 @@ def scaled_dot_product_attention(
     q, k, v, mask = prepare(names, query, key, value, mask, required=3)
     if not (isinstance(is_causal, _FLAGS) and isinstance(enable_gqa, bool)):
         raise TypeError("is_causal and enable_gqa must be True or False")
+    for number in (scale, dropout_p):
+        if isinstance(number, Tensor) and number.requires_grad:
+            raise TypeError("scale and dropout_p get no gradient; to learn a scale, multiply query")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p is {dropout_p}, but must be from 0 to 1")
     q_shape, k_shape, v_shape = tuple(q.shape), tuple(k.shape), tuple(v.shape)

@@ -1,5 +1,7 @@
 """The attention operators, on tensors of (batch, heads, sequence, dim)."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,12 +45,24 @@ def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
 
 def _empty_like(pattern: Tensor, shape: Sequence[int]) -> Tensor:
     """In the pattern's memory order, as by `follow_order` in python_libs/array.cpp."""
-    if 0 in shape:
+    # It brings SymPy, which eager programs need not wait for.
+    from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
+
+    if any(guard_or_false(size == 0) for size in shape):
         return pattern.new_empty(shape)
     sizes, steps = pattern.shape, pattern.stride()
+
+    def outer_first(axis: int, other: int) -> int:
+        step, base = steps[axis], steps[other]
+        if guard_or_false(step > base):
+            return -1
+        # Where a size that depends on data leaves that open, a multiple is taken to be larger.
+        return -(guard_or_true(step > base) and guard_or_false(step % base == 0))
+
     order = list(range(len(shape)))
-    places = [axis for axis in order if sizes[axis] > 1 and steps[axis] != 0]
-    for place, axis in zip(places, sorted(places, key=lambda axis: -steps[axis]), strict=True):
+    places = [a for a in order if guard_or_true(sizes[a] > 1) and guard_or_true(steps[a] != 0)]
+    by_stride = sorted(places, key=functools.cmp_to_key(outer_first))
+    for place, axis in zip(places, by_stride, strict=True):
         order[place] = axis
     strides, stride = [0] * len(shape), 1
     for axis in reversed(order):
@@ -142,12 +156,18 @@ def _second_backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     return (*second[:4], None, None, None, second[4] if ctx.with_dbias else None, *[None] * 5)
 
 
+def _flops(q: Sequence[int], v: Sequence[int], with_keys: int, with_values: int) -> int:
+    """Of so many products. As PyTorch counts them, a mask spares none."""
+    return 2 * math.prod(q[:-1]) * v[-2] * (with_keys * q[-1] + with_values * v[-1])
+
+
 FORWARD = define(
     f"attention(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)",
     _run_forward,
     _fake_forward,
     _save,
     _backward,
+    lambda out, q, k, v, *_: _flops(q, v, 1, 1),
 )
 BACKWARD = define(
     "attention_backward(Tensor dout, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
@@ -156,4 +176,5 @@ BACKWARD = define(
     _fake_backward,
     _save_for_second,
     _second_backward,
+    lambda out, dout, q, k, v, *_: _flops(q, v, 3, 2),
 )

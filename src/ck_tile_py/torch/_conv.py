@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._errors import UnsupportedError
@@ -100,6 +101,8 @@ def convolve_transposed(
     *,
     device: str | None,
 ) -> Tensor:
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        raise UnsupportedError("torch.jit.trace cannot record the result's shape as an argument")
     x, w, bias = _operands(axes, input, weight, bias)
     steps = _for_each_axis("stride", stride, axes, 1)
     gaps = _for_each_axis("dilation", dilation, axes, 1)

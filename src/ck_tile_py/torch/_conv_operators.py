@@ -1,5 +1,6 @@
 """The three convolution operators. Each one's gradients are the other two."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,12 +107,17 @@ def _gradients(ctx: Any, roles: str, grad: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
+def _flops(y_shape: Sequence[int], w_shape: Sequence[int]) -> int:
+    return 2 * math.prod(y_shape) * math.prod(w_shape[1:])
+
+
 FORWARD = define(
     f"conv(Tensor x, Tensor w, Tensor? bias, {_OPTIONS}) -> Tensor",
     _run_forward,
     _empty_y,
     _save,
     lambda ctx, grad: _gradients(ctx, "xwy", grad),
+    lambda y, x, w, *_: _flops(y, w),
 )
 BACKWARD_DATA = define(
     f"conv_backward_data(Tensor dy, Tensor w, SymInt[] x_shape, {_OPTIONS}) -> Tensor",
@@ -119,6 +125,7 @@ BACKWARD_DATA = define(
     _empty_gradient,
     _save,
     lambda ctx, grad: _gradients(ctx, "ywx", grad),
+    lambda x, y, w, *_: _flops(y, w),
 )
 BACKWARD_WEIGHT = define(
     f"conv_backward_weight(Tensor x, Tensor dy, SymInt[] w_shape, {_OPTIONS}) -> Tensor",
@@ -126,4 +133,5 @@ BACKWARD_WEIGHT = define(
     _empty_gradient,
     _save,
     lambda ctx, grad: _gradients(ctx, "xyw", grad),
+    lambda w, x, y, *_: _flops(y, w),
 )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._errors import UnsupportedError
 from .._gemm import gemm
 from ._library import define
 from ._tensors import broadcast, broadcasts_to, prepare, shape_error
@@ -81,6 +82,7 @@ _GEMM = define(
     _fake,
     _save,
     _backward,
+    lambda result, a, *_: 2 * math.prod(result) * a[-1],
 )
 
 
@@ -143,6 +145,8 @@ def _product_of_rank(
         raise shape_error("must broadcast to the result's", input=c)
     if not (isinstance(alpha, int | float) and isinstance(beta, int | float)):
         raise TypeError("alpha and beta must be real numbers")
+    if alpha == 0:
+        raise UnsupportedError("alpha is 0, with which PyTorch may ignore NaN in the operands")
     result: Tensor = _GEMM(a, b, c, float(alpha), float(beta), device)
     return result
 

@@ -5,8 +5,11 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_compiling
+from torch.utils.flop_counter import register_flop_formula
+
+from .._errors import UnsupportedError
 
 _LIBRARY = torch.library.Library("ck_tile_py", "DEF")  # type: ignore[no-untyped-call]
 
@@ -26,9 +29,18 @@ def _is_watched() -> bool:
 
 
 def define(
-    schema: str, kernel: Function, fake: Function, save: Function, backward: Function
+    schema: str,
+    kernel: Function,
+    fake: Function,
+    save: Function,
+    backward: Function,
+    flops: Function,
 ) -> Function:
-    """A function that calls the new operator. `save` is autograd's `setup_context`."""
+    """A function that calls the new operator.
+
+    `save` is autograd's `setup_context`. `flops` takes the result and the arguments, with shapes
+    for tensors.
+    """
     name = schema.partition("(")[0]
 
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -36,14 +48,23 @@ def define(
         save(ctx, arguments, result)
         return result
 
+    def dispatched(*arguments: Any) -> Any:
+        # torch.func has taken any tangents off by now, and would take the result's for zero.
+        if forward_ad._current_level >= 0:
+            raise UnsupportedError(f"{name} has no rule for forward-mode gradients' tangents")
+        return kernel(*arguments)
+
     _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
     # PyTorch for ROCm calls its GPUs CUDA too.
     for key in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, kernel, key)  # type: ignore[no-untyped-call]
+        _LIBRARY.impl(name, dispatched, key)  # type: ignore[no-untyped-call]
     operator = getattr(torch.ops.ck_tile_py, name).default
     OPERATORS.add(operator)
     torch.library.register_fake(operator, fake, lib=_LIBRARY)
     torch.library.register_autograd(operator, backward, setup_context=save, lib=_LIBRARY)
+    register_flop_formula(operator.overloadpacket)(
+        lambda *arguments, out_shape: flops(out_shape, *arguments)
+    )
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(f"CkTile{name.title().replace('_', '')}", (torch.autograd.Function,), methods)

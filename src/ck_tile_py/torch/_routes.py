@@ -49,6 +49,7 @@ def _table() -> dict[Any, Route]:
 
     add("linear", "linear", _gemm.linear)
     add("bilinear", "linear")
+    add("linear_cross_entropy", "linear")
     for product in (_gemm.matmul, _gemm.mm, _gemm.bmm, _gemm.addmm, _gemm.baddbmm):
         add(product.__name__, "matmul", product)
     routes[Tensor.__matmul__] = routes[torch.matmul]
@@ -59,9 +60,11 @@ def _table() -> dict[Any, Route]:
 
     # Work of the same kinds, which is only reported.
     for names in (
-        ("einsum", "tensordot", "inner", "multi_dot", "mv", "addmv"),
+        ("einsum", "tensordot", "inner", "multi_dot", "mv", "addmv", "addmv_"),
+        ("dot", "vdot", "vecdot", "chain_matmul", "matrix_power"),
         ("addbmm", "addmm_", "baddbmm_", "addbmm_", "_int_mm", "_scaled_mm", "_grouped_mm"),
         ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"),
+        ("rnn_tanh_cell", "rnn_relu_cell"),
     ):
         for name in names:
             add(name, "matmul")

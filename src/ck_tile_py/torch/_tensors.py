@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from .._errors import UnsupportedError
 
@@ -22,7 +22,9 @@ def _require_dense(name: str, tensor: Any) -> None:
         if isinstance(tensor, Tensor):
             raise UnsupportedError(f"{name} is a {kind}, a subclass with rules of its own")
         raise TypeError(f"{name} is a {kind}, but must be a PyTorch tensor")
-    if tensor.layout != torch.strided or tensor.is_nested:
+    # The compiler may not read `layout` in a custom function's backward.
+    is_opaque = tensor.is_sparse if is_dynamo_compiling() else tensor.layout != torch.strided
+    if is_opaque or tensor.is_nested:
         raise UnsupportedError(f"{name} is sparse, nested or opaque, but must be dense")
 
 
