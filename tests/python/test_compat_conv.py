@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import re
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -480,3 +481,23 @@ def test_the_validator_sees_a_wrong_element():
     report = validator.check(reference, expected[:, :, :, 0])
     assert (report["passed"], report["max_abs_diff"]) == (False, 1)
     assert not validator.check(reference, expected)["passed"]
+
+
+def test_the_other_arrays_decide_an_operand_s_layout():
+    problem = cu.ConvProblem(C=8, K=4, Hi=8, Wi=8)
+    x, w = (small_integers(s, "fp16") for s in (problem.input_size(), problem.filter_size()))
+    result = cu.GpuConvRunner().run(x, w, problem)
+    assert np.array_equal(result["output"], ck.reference.conv(x, w, layout="nchw"))
+    with refused("stride_d is 0"):
+        cu.GpuConvRunner().run(x, w, replace(problem, stride_d=0))
+
+
+def test_the_older_runner_says_when_it_passes_over_the_last_config(tmp_path):
+    (x, w, expected), problem = case(PLAIN), cu.ConvProblem(**SIZES)
+    for operation, words in [("passthrough", None), ("bias", "bias differs"), ("scale", "not gen")]:
+        config = older_config(out_element_op=operation)
+        cu.EnhancedConvCodegenRunner().generate_from_config(config, tmp_path)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert np.array_equal(cu.GpuConvRunner().run(x, w, problem)["output"], expected)
+        assert words in str(caught[0].message) if words else not caught

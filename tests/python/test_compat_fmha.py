@@ -404,3 +404,15 @@ def test_the_manuals_example_runs(device, capsys):
     (code,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     exec(code, {})
     assert capsys.readouterr().out.endswith("ran on sim:gfx950\n")
+
+
+def test_the_keys_decide_the_layout_of_as_many_queries_as_heads(runner):
+    prob = fu.FmhaProblem(1, 8, 2, 8, 24, 32, 32)
+    tensors = [normal(shape) for shape in (prob.q_shape(), prob.k_shape(), prob.v_shape())]
+    got = output(runner.run(*(each.swapaxes(1, 2).copy() for each in tensors), prob))
+    assert_close(got.swapaxes(1, 2), ck.reference.attention(*tensors))
+
+
+def test_a_rotation_that_is_not_applied_is_a_warning(runner):
+    with pytest.warns(UserWarning, match="only appendkv rotates"):
+        assert runner.run(Q, K, V, PROB, rope_type=1).success

@@ -16,6 +16,7 @@ from ck_tile_py._interop import numpy_dtype
 from ck_tile_py.compat import SubstitutionWarning, _execution
 from ck_tile_py.compat import ctypes_utils as cu
 from ck_tile_py.compat import gemm_utils as gu
+from ck_tile_py.compat._gemm_correction import EPILOGUES
 
 M, N, K = 70, 40, 96
 SMALL = {"tile_m": 64, "tile_n": 64}
@@ -488,3 +489,64 @@ def test_cleaning_deletes_generated_sources_only(monkeypatch, tmp_path):
     (other := runner.output_dir / "notes.hpp").touch()
     assert [cu.cleanup_generated_kernels(keep) for keep in (True, False)] == [1, 1]
     assert other.exists()
+
+
+@pytest.mark.parametrize(("dtype", "ours"), [("bf16", "bf16"), ("fp8", "fp8_fnuz")])
+def test_unsigned_operands_are_bits(dtype, ours, monkeypatch):
+    monkeypatch.setenv("CK_TILE_COMPAT_DEVICE", "cpu")
+    ones = np.ones((8, 8), numpy_dtype(ours))
+    bits = ones.view(f"u{ones.itemsize}")
+    dispatcher = set_up(dtype_a=dtype, dtype_b=dtype).dispatcher
+    assert (dispatcher.run(bits, bits, 8, 8, 8).output == 8).all()
+    with pytest.raises(TypeError, match="stands for the bits"):
+        set_up().dispatcher.run(bits, bits, 8, 8, 8)
+
+
+def test_no_precision_is_lost_in_silence(monkeypatch):
+    monkeypatch.setenv("CK_TILE_COMPAT_DEVICE", "cpu")
+
+    def product(a, *configs):
+        lib = cu.DispatcherLib(gu.GemmKernelConfig(**fields) for fields in configs)
+        out = np.zeros((8, 8), np.float32)
+        assert lib.run_gemm(a, np.eye(8, dtype=np.float32), out, 8, 8, 8)[0] == 0
+        return out[0, 0]
+
+    fp8, fp16, fp32 = ({"dtype_a": name, "dtype_b": name} for name in ("fp8", "fp16", "fp32"))
+    fp8["tile_k"], fp32["tile_k"], fp32["warp_tile_k"] = 64, 16, 8
+    a = np.full((8, 8), 1 + 2**-8, np.float32)
+    assert product(a, fp8, fp16) == a[0, 0]
+    with pytest.warns(SubstitutionWarning, match="no fp32 kernel takes the sizes"):
+        assert product(a, fp32 | {"pad_m": False}, fp8) == 1
+    with pytest.raises(ValueError, match="cannot hold"):
+        product(256 * a, fp8)
+
+
+def test_an_operation_is_applied_or_refused(monkeypatch):
+    monkeypatch.setenv("CK_TILE_COMPAT_DEVICE", "cpu")
+    relu, problem = {"variant": "multi_d", "elementwise_op": "Relu"}, gu.GemmProblem(M, N, K)
+    assert gu.GpuGemmRunner(library(**relu, num_d_tensors=0)).run(A, B, problem).output.min() == 0
+    with pytest.raises(ValueError, match="the kernel takes 2"):
+        gu.GpuGemmRunner(library(**relu)).run(A, B, problem)
+    with pytest.raises(ValueError, match="num_d is 5"):
+        gu.GpuMultiDGemmRunner(library(**relu)).run(A, B, [A, A], gu.MultiDGemmProblem(M, N, K, 5))
+    (note,) = cu.validate_kernel_config(gu.GemmKernelConfig(elementwise_op="Relu")).warnings
+    assert note == "elementwise_op has no effect in the variant standard"
+
+
+def test_an_export_has_the_config_s_own_signature_and_reads_back():
+    configs = [
+        gu.GemmKernelConfig(variant="multi_d", elementwise_op=name, dtype_c="fp32")
+        for name in EPILOGUES
+    ]
+    text = cu.DispatcherLib([*configs, gu.GemmKernelConfig(variant="grouped")]).export_json()
+    *multi, grouped = (each["signature"] for each in json.loads(text)["kernels"])
+    assert [each["elementwise_op"] for each in multi] == list(EPILOGUES)
+    assert (multi[0]["num_d_tensors"], multi[0]["dtype_c"], grouped["grouped"]) == (2, "fp32", True)
+    assert json.loads(text)["statistics"]["by_datatype"]["fp16_fp16_fp32"] == len(configs)
+    assert len(ck.Registry.from_json(text)) == 1
+
+
+def test_a_config_s_other_spellings():
+    assert gu.GemmKernelConfig(dtype_a=np.float16).name == DEFAULT_NAME
+    config = cu.KernelConfig(warp_m=4, warp_tile_m=16, warp_tile_n=16)
+    assert (config.wave_str, config.warp_m) == ("4x2x1", 16)

@@ -257,3 +257,10 @@ def test_the_manual_s_program_compiles():
     program = page.split("```cpp\n")[1].split("```")[0]
     command = ["c++", "-std=c++20", f"-I{INCLUDE_DIR}", "-fsyntax-only", "-x", "c++", "-"]
     subprocess.run(command, input=program, text=True, check=True)
+
+
+@pytest.mark.parametrize("flag", ["-pthread", "-march=native", "-fopenmp"])
+def test_a_compiler_s_flag_before_the_dashes_is_refused(flag, tmp_path):
+    (tmp_path / "a.cpp").write_text("int main() {}")
+    done = ck_tile("a.cpp", flag, cwd=tmp_path)
+    assert done.returncode == 2 and "No such option" in done.stderr

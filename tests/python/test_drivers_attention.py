@@ -5,6 +5,7 @@ import pytest
 from driver_support import QUICK, ck_tile, report, steps, watch
 from support import needs_gpu
 
+from ck_tile_py import _attention
 from ck_tile_py._measuring import attention_workload
 from ck_tile_py._measuring.arrays import DeviceArray
 from ck_tile_py._measuring.attention_workload import AttentionWorkload
@@ -23,7 +24,7 @@ def is_integer(array):
 
 
 EITHER_WAY = {
-    "": lambda c: shapes([c.q, c.k]) == [(2, 4, 6, 16), (2, 4, 10, 16)] and 0 < c.q.min() < 0.1,
+    "": lambda c: shapes([c.q, c.k]) == [(2, 4, 6, 16), (2, 4, 10, 16)] and c.q.min() < -2,
     "-h_k=2 -d_v=24 -d=8, -s_k=-1": lambda c: shapes([c.k, c.v]) == [(2, 2, 6, 8), (2, 2, 6, 24)],
     "-prec=bf16": lambda c: c.q.dtype.name == "bfloat16",
     "-mode=1": lambda c: c.cu_seqlens_q[2] == 12 and c.cu_seqlens_k[1] != 10,
@@ -47,6 +48,7 @@ EITHER_WAY = {
     "-iperm=1 -mode=1": lambda c: steps(c.q) == (16, 192, 1),
     "-operm=0": lambda c: steps(getattr(c, "dout", c.out)) == (384, 16, 64, 1) != steps(c.q),
     "-vlayout=c": lambda c: steps(c.v) == (640, 160, 1, 10) != steps(c.k),
+    "-init=uf": lambda c: 0 < c.q.min() < 0.1,
     "-init=ui": lambda c: is_integer(c.k) and (c.k.min(), c.k.max()) == (-3, 3),
     "-init=ni": lambda c: is_integer(c.k) and (c.k == 0).mean() > 0.3,
     "-init=nf": lambda c: not is_integer(c.k) and c.k.min() < -2,
@@ -210,3 +212,16 @@ def test_what_we_lack_and_bad_input_are_refused_by_name(words, message):
 def test_on_a_gpu(words):
     found = report(f"attention {SIZES} {words} {QUICK}")
     assert (found["status"], found["settings"]["timer"]) == ("passed", "gpu")
+
+
+@pytest.mark.parametrize("fault", ["no query", "no last key", "no sinks"])
+def test_the_default_operands_show_a_fault_among_many_keys(fault, monkeypatch):
+    def attention(q, k, v, sinks, real=_attention.attention, **keywords):
+        keys = slice(-1 if fault == "no last key" else None)
+        q, sinks = q * 0 if fault == "no query" else q, None if fault == "no sinks" else sinks
+        return real(q=q, k=k[:, :, keys], v=v[:, :, keys], sinks=sinks, **keywords)
+
+    command = f"attention -b=1 -h=1 -s=256 -s_k=4096 -prec=bf16 -init_sink --device cpu {QUICK}"
+    ck_tile(command)
+    monkeypatch.setattr(_attention, "attention", attention)
+    assert report(command, status=1)["status"] == "wrong"

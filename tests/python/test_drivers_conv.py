@@ -111,7 +111,7 @@ def test_algo_verify_and_log():
         ("--pad 1 -pad_w 2 -rpad_h 0", "conv 2x9x11x4,6x3x3x4 fp16 padding=1:0x2"),
         ("-d 5 -z 2 -lpad_d 1", "conv 2x5x9x11x4,6x2x3x3x4 fp16 padding=1:0x0x0"),
         ("--ndim 3", "conv 2x8x9x11x4,6x3x3x3x4 fp16"),
-        ("-split_k 2", "conv 2x9x11x4,6x3x3x4 fp16 schedule=split_k:2"),
+        ("--schedule data_parallel", "conv 2x9x11x4,6x3x3x4 fp16 schedule=data_parallel"),
     ],
 )
 def test_named_flags(words, problem):
@@ -199,3 +199,11 @@ def test_on_a_gpu(direction, layout):
     found = report(f"conv --direction {direction} {numbers}")
     assert (found["status"], found["settings"]["timer"]) == ("passed", "gpu")
     assert found["tflops"] > 0
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_schedule_that_ran_is_reported():
+    taken = ck_tile(f"{SMALL} -n=64 -c=64 -split_k 2 --direction bwd_weight")
+    assert "split_k:2" in taken.stdout.split("schedule ")[-1] and not taken.stderr
+    ignored = ck_tile(f"{SMALL} -split_k 2 --direction bwd_data --stride 2")
+    assert "schedule  data_parallel" in ignored.stdout and "its own schedule" in ignored.stderr

@@ -41,7 +41,8 @@ class Flags {
   int choice(const std::string& name, std::initializer_list<const char*> words) const {
     std::string known;
     for (const char* const& word : words) {
-      if (text(name) == word) return &word - words.begin();
+      const bool is_switched_on = text(name) == "true" && std::string(word) == "1";
+      if (text(name) == word || is_switched_on) return &word - words.begin();
       known += (known.empty() ? "" : ", ") + std::string(word);
     }
     refuse(name + " is '" + text(name) + "', but must be one of " + known);

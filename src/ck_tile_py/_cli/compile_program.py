@@ -27,7 +27,7 @@ def _print_cmake_dir(context: click.Context, _: click.Parameter, is_asked: bool)
         context.exit()
 
 
-@click.command("compile", context_settings={"ignore_unknown_options": True})
+@click.command("compile")
 @click.argument("source", type=_FILE)
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 @click.option(
@@ -36,7 +36,9 @@ def _print_cmake_dir(context: click.Context, _: click.Parameter, is_asked: bool)
     type=click.Path(dir_okay=False, path_type=Path),
     help="The program. Default: the source's name without its suffix, in this folder.",
 )
-@click.option("--arch", help="The targets that ANY means. Default: those built, or else gfx942.")
+@click.option(
+    "--arch", "-arch", help="The targets that ANY means. Default: those built, or else gfx942."
+)
 @click.option("--kernel-set", "kernel_sets", type=_FILE, multiple=True, help="A file of kernels.")
 @click.option("--max-kernels", type=click.IntRange(1), help="The most that wildcards may give.")
 @click.option("--no-simulator", is_flag=True, help="Build only the code for GPUs.")

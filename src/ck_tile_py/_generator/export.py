@@ -17,9 +17,16 @@ _CK_EXPORT_VERSION = "1.0.0"
 _VERSION_OF_GEMM = 2
 
 
-def export_json(name: str, timestamp: str, kernels: Sequence[tuple[KernelConfig, int]]) -> str:
-    """`kernels` has each config with its priority."""
+def export_json(
+    name: str,
+    timestamp: str,
+    kernels: Sequence[tuple[KernelConfig, int]],
+    signatures: Sequence[dict[str, Any]] = (),
+) -> str:
+    """`kernels` has each config with its priority. `signatures` has changes to each one's."""
     entries = [_entry(config, priority) for config, priority in kernels]
+    for entry, signature in zip(entries, signatures, strict=False):
+        entry["signature"] |= signature
 
     def count(section: str, *keys: str) -> dict[str, int]:
         parts = (entry.get(section, entry) for entry in entries)

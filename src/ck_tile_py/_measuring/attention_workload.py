@@ -229,7 +229,9 @@ class AttentionWorkload(Workload):
                 slopes = slopes * self._rng.uniform(0.5, 1.5, (p.batch, 1))
             self._add(alibi_slopes=slopes.astype(np.float32))
         if p.sinks:
-            self._add(sinks=self._drawn((p.heads,), "fp32"))
+            # As heavy as all keys together, or a check could not tell that they were left out.
+            weight = np.log(max([1, *self._keys]), dtype=np.float32)
+            self._add(sinks=self._drawn((p.heads,), "fp32") + weight)
         if p.softcap:
             self._add(softcap=d.softcap)
         if p.dropout:

@@ -27,11 +27,18 @@ class Tensor:
             inner = [self.groups, channels // self.groups]
         return (*outer, *inner, *spatial) if channels_first else (*outer, *spatial, *inner)
 
+    def orders_of(self, shape: tuple[int, ...]) -> list[bool]:
+        """Each value of `channels_first` that the shape fits."""
+        return [
+            channels_first
+            for channels_first in (False, True)
+            if shape in (self.shape_in(channels_first, True), self.shape_in(channels_first, False))
+        ]
+
     def has_channels_first(self, argument: str, shape: tuple[int, ...], usually: bool) -> bool:
         """The shape decides, and `usually` where it fits both orders."""
-        for channels_first in (usually, not usually):
-            if shape in (self.shape_in(channels_first, True), self.shape_in(channels_first, False)):
-                return channels_first
+        if orders := self.orders_of(shape):
+            return usually if usually in orders else orders[0]
         forms = [self.shape_in(usually, True), self.shape_in(usually, False)]
         # A 1-D convolution's arrays have no height, and CK reads a flat array as readily.
         if _squeezed(shape) in map(_squeezed, forms) or shape == (math.prod(self.shape),):

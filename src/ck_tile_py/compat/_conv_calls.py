@@ -61,7 +61,14 @@ def convolve(
     first, second = np.asarray(first), np.asarray(second)
     ours = problem._ours(str(choice.kernel.config.dtype) if choice else dtype_of(first))
     a, b, c = tensors_of(ours)
-    a_order = a.has_channels_first("input_np", first.shape, bool(choice and choice.channels_first))
+    fits = (
+        a.orders_of(first.shape),
+        b.orders_of(second.shape),
+        c.orders_of(getattr(out, "shape", ())),
+    )
+    configured = bool(choice and choice.channels_first)
+    usual = next((orders[0] for orders in fits if len(orders) == 1), configured)
+    a_order = a.has_channels_first("input_np", first.shape, usual)
     b_order = b.has_channels_first("weight_np", second.shape, a_order)
     if out is None:
         is_grouped = not a_order or first.ndim > len(a.shape)

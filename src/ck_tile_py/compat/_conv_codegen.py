@@ -34,6 +34,8 @@ FIELD_NAMES = {**OLDER_TILE, **OLDER_WARP, **{name: name for name in _SAME_NAMES
 
 # CK's runners take no config, and run what was last built into its one library. Newest first.
 generated: list[ConvChoice] = []
+# Why the last config was refused, if it was.
+last_refusal: list[str] = []
 
 
 def choice_of(config: ConvKernelConfig) -> tuple[ConvChoice, list[Correction]]:
@@ -85,6 +87,12 @@ def _refuse_what_we_lack(what: ConvSignature, how: ConvAlgorithm) -> None:
 
 def remember(choice: ConvChoice) -> None:
     generated[:] = [choice, *(each for each in generated if each != choice)]
+    last_refusal.clear()
+
+
+def forget_generated() -> None:
+    generated.clear()
+    last_refusal.clear()
 
 
 @dataclass
@@ -130,6 +138,7 @@ class EnhancedConvCodegenRunner:
                 raise ConfigError("the target is cpu, whose kernels are built in, with no source")
             result.kernel_path = store(folder / _file_name(choice), recipe.source, force)
         except FAILURES as error:
+            last_refusal[:] = [str(error)]
             return replace(result, stderr=str(error))
         remember(choice)
         if show_instances:
@@ -188,7 +197,7 @@ def cleanup_generated_conv_kernels(keep_default: bool = True, verbose: bool = Fa
     doomed = [path for path in paths if not (keep_default and path.name.startswith(kept))]
     for path in doomed:
         path.unlink(missing_ok=True)
-    generated.clear()
+    forget_generated()
     if verbose:
         print(f"  Deleted {len(doomed)} generated sources")
     return len(doomed)

@@ -14,6 +14,7 @@ from ._conv_codegen import (
     FIELD_NAMES,
     EnhancedConvCodegenRunner,
     choice_of,
+    forget_generated,
     generated,
     remember,
 )
@@ -231,7 +232,7 @@ def _set_up(
 
 def cleanup_conv() -> None:
     """Forgets what was generated, so that a `GpuConvRunner()` selects for itself again."""
-    generated.clear()
+    forget_generated()
 
 
 def reset_for_conv_example(verbose: bool = False) -> None:

@@ -89,6 +89,7 @@ class ConvSizes:
         self._check_groups()
         for name in ("N", "Di", "Hi", "Wi", "Z", "Y", "X"):
             whole_number(name, getattr(self, name), 0, _MOST)
+        whole_number("stride_d", self.stride_d, 1, _MOST)  # Even with no depth, sizes divide by it.
         return _conv_problem.ConvProblem(
             (self.N, *self._axes(self.Di, self.Hi, self.Wi), self.C),
             (self.K, *self._axes(self.Z, self.Y, self.X), self.C // self.G),

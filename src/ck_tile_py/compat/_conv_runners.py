@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import reference
 from .._interop import numpy_dtype
 from ._conv_calls import best_of, convolve, dtype_of, tensors_of
-from ._conv_codegen import generated
+from ._conv_codegen import generated, last_refusal
 from ._conv_kernels import ConvChoice, conv_dtype, op_of
 from ._conv_library import ConvLibrary
 from ._conv_problems import ConvProblem, ConvSizes
@@ -29,9 +29,14 @@ class ConvDispatcherLib(ConvLibrary):
         # Nothing ties a runner to a config, so only one that describes this call is taken.
         op = op_of("direction", problem.direction)
         made = [each for each in generated if each.kernel.op == op]
-        for each in sorted(made, key=lambda each: each.has_bias != has_bias):
-            is_alike = (each.kernel.config.dtype, each.ndim == 3) == (dtype, problem._has_depth)
-            if is_alike and (has_bias or not each.has_bias):
+        if last_refusal:
+            warn(f"the last config was not generated, so another kernel runs: {last_refusal[0]}")
+        kind = (dtype, problem._has_depth)
+        alike = [each for each in made if (each.kernel.config.dtype, each.ndim == 3) == kind]
+        for each in sorted(alike, key=lambda each: each.has_bias != has_bias):
+            if has_bias or not each.has_bias:
+                if each is not alike[0]:
+                    warn(f"the last config's bias differs from this call's, so {each.name} runs")
                 return each
         if made:
             warn(

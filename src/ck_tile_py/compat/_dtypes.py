@@ -41,6 +41,8 @@ def converted(argument: str, array: ArrayLike, dtype: str) -> NDArray[Any]:
     values = values.astype(np.float32) if is_ours and values.dtype.kind != "i" else values
     with np.errstate(invalid="ignore"):
         result: NDArray[Any] = values.astype(wanted)
-    if wanted.kind == "i" and not np.array_equal(result, values):
+    # Most 8-bit floats have no infinity, and overflow to NaN.
+    overflows = wanted.itemsize == 1 and (np.isnan(result) & np.isfinite(values)).any()
+    if overflows or (wanted.kind == "i" and not np.array_equal(result, values)):
         raise ValueError(f"{argument} has values that {dtype}, the kernel's type, cannot hold")
     return result

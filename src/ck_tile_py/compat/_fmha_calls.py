@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from .._attention_problem import BACKWARD, FORWARD, KVCACHE
 from .._errors import UnsupportedError
 from .._problems import whole_number
+from ._execution import warn
 from ._fmha_arrays import Array, Sequences, Tensor, ordered, orders, paged, table_rows
 from ._fmha_config import FmhaProblem
-from ._fmha_options import ForwardOptions, Options, rotary_keywords
+from ._fmha_options import ForwardOptions, Options, has_rope, rotary_keywords
 from ._storage import operand
 
 API_FAMILIES = ("fwd", "splitkv", "pagedkv", "appendkv", "batch_prefill")
@@ -31,13 +32,18 @@ class Call:
 
 
 class _Batch:
-    def __init__(self, Q: ArrayLike, prob: FmhaProblem, dtype: str, options: Options) -> None:
+    def __init__(
+        self, Q: ArrayLike, K: ArrayLike, prob: FmhaProblem, dtype: str, options: Options
+    ) -> None:
         for name in FmhaProblem.__dataclass_fields__:
             whole_number(name, getattr(prob, name), 0, 2**31 - 1)
         self.prob, self.dtype, self.options = prob, dtype, options
         self.queries = Sequences.of("seqlens_q", options.seqlens_q, prob.batch, prob.seqlen_q)
         self.keys = Sequences.of("seqlens_k", options.seqlens_k, prob.batch, prob.seqlen_k)
         self.order = "bhsd" if options.perm else "bshd"
+        # For a Q with as many queries as heads, whose own shape fits both orders.
+        if np.ndim(K) == 4 and (middle := np.shape(K)[1:3]).count(prob.nhead_k) == 1:
+            self.order = "bhsd" if middle[0] == prob.nhead_k else "bshd"
         self.q = Tensor.read("Q", Q, dtype, prob.q_shape(), orders(self.order), self.queries)
         self.order = self.q.axes or self.order
         self.is_packed = bool(options.is_group_mode) or options.has_lengths or not self.q.axes
@@ -92,7 +98,11 @@ def forward_call(
             raise ValueError(
                 f"{name} is given, but api_family is {family!r}, not {' or '.join(families)}"
             )
-    batch = _Batch(Q, prob, dtype, options)
+    if family != "appendkv" and has_rope(options):
+        warn(
+            f"rope_type has no effect in api_family {family!r}: only appendkv rotates", UserWarning
+        )
+    batch = _Batch(Q, K, prob, dtype, options)
     batch.is_packed |= family == "batch_prefill"
     if family == "appendkv":
         return _append_call(batch, K, V, options)
@@ -218,7 +228,7 @@ def backward_call(
     dtype: str,
     options: Options,
 ) -> Call:
-    batch = _Batch(Q, prob, dtype, options)
+    batch = _Batch(Q, K, prob, dtype, options)
     inputs = (batch.q, *batch.read_keys(K, V, batch.keys))
     result, dout = (
         Tensor.read(name, array, dtype, prob.o_shape(), orders(batch.order), batch.queries)

@@ -131,6 +131,10 @@ def needs_score_terms(keywords: Mapping[str, Any]) -> bool:
     )
 
 
+def has_rope(options: ForwardOptions) -> bool:
+    return _number("rope_type", options.rope_type, ROPES) != 0
+
+
 def rotary_keywords(options: ForwardOptions, positions: int, head_size: int) -> dict[str, Any]:
     rope = _number("rope_type", options.rope_type, ROPES)
     cos, sin = options.rotary_cos, options.rotary_sin

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from .._errors import ConfigError
-from .._generator.config import SHAPES
+from .._generator.config import SHAPES, our_dtype_name
 
 ORDER_WORDS = {"r": "row", "c": "col"}
 _ORDERS = {
@@ -86,8 +86,12 @@ class KernelConfig(_KernelFields):
 
     def __init__(self, *values: Any, **named: Any) -> None:
         tile = {short: named.pop(long) for long, short in SHORT_NAMES.items() if long in named}
-        grid = [named.get(short) for short in ("warp_m", "warp_n")]
-        if tile and all(isinstance(size, int) and size <= _MOST_WAVES_A_SIDE for size in grid):
+        grid = [named[short] for short in ("warp_m", "warp_n") if short in named]
+        if (
+            tile
+            and grid
+            and all(isinstance(size, int) and size <= _MOST_WAVES_A_SIDE for size in grid)
+        ):
             for short, wave in zip(SHORT_NAMES.values(), SHAPES["waves"], strict=True):
                 if short in named and named.setdefault(wave, named[short]) != named.pop(short):
                     raise ConfigError(f"{short} counts waves here, but differs from {wave}")
@@ -144,7 +148,8 @@ class GemmKernelConfig(_FirstFields):
         flags = map(bool, (self.pad_m, self.pad_n, self.pad_k, self.persistent))
         traits = (self.pipeline, self.epilogue, self.scheduler)
         shapes = (self.tile_str, self.wave_str, self.warp_tile_str)
-        words = ("gemm", self.dtype_a, layout, *traits, *flags, *shapes, *self._suffix())
+        dtype = self.dtype_a if isinstance(self.dtype_a, str) else our_dtype_name(self.dtype_a)
+        words = ("gemm", dtype, layout, *traits, *flags, *shapes, *self._suffix())
         return "_".join(map(str, words))
 
     def _suffix(self) -> list[str]:

@@ -233,7 +233,12 @@ def validate_kernel_config(config: GemmConfig) -> ValidationResult:
     except REFUSALS as error:
         return ValidationResult(False, [str(error)])
     errors = list(dict.fromkeys(each.reason for each in corrections))
-    notes = ["our kernels have no permute_n, so it has no effect"] * bool(widened(config).permute_n)
+    wide = widened(config)
+    notes = ["our kernels have no permute_n, so it has no effect"] * bool(wide.permute_n)
+    unused = ["a_elementwise_op", "b_elementwise_op", "cde_elementwise_op"]
+    for name in unused + ["elementwise_op"] * (wide.variant != "multi_d"):
+        if getattr(wide, name) != "PassThrough":
+            notes.append(f"{name} has no effect in the variant {wide.variant}")
     return ValidationResult(not errors, errors, notes, {c.field: c.new for c in corrections})
 
 

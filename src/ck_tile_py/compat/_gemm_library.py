@@ -39,13 +39,19 @@ def configured_aloud(config: GemmConfig) -> ConfiguredGemm:
 
 def chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int], A: Any = None) -> ConfiguredGemm:
     """The cost model's best of those like the first that suits the sizes, A's type and the GPU."""
-    sizes, dtype = checked_sizes(*sizes), our_dtype_name(getattr(A, "dtype", None))
-    gemms = [gemm for gemm in gemms if not gemm.misfit(sizes)] or gemms[:1]
-    if len(gemms) == 1:
+    sizes, given = checked_sizes(*sizes), getattr(A, "dtype", None)
+    dtype = "bf16" if given == np.uint16 else our_dtype_name(given)
+    able = [gemm for gemm in gemms if not gemm.misfit(sizes)] or gemms[:1]
+    has_type = [any(gemm.dtype("a") == dtype for gemm in each) for each in (gemms, able)]
+    if has_type == [True, False]:
+        warn(f"no {dtype} kernel takes the sizes {sizes}, so A is converted for another")
+    if len(gemms := able) == 1:
         return gemms[0]
 
-    def distance(gemm: ConfiguredGemm) -> tuple[bool, bool]:
-        return gemm.dtype("a") != dtype, not placement_of(gemm.kernel.arch).is_configured
+    def distance(gemm: ConfiguredGemm) -> tuple[bool, int, bool]:
+        lost_bytes = getattr(given, "itemsize", 0) - numpy_dtype(gemm.dtype("a")).itemsize
+        is_absent = not placement_of(gemm.kernel.arch).is_configured
+        return gemm.dtype("a") != dtype, max(lost_bytes, 0), is_absent
 
     def signature(gemm: ConfiguredGemm) -> tuple[str, ...]:
         return gemm.kernel.arch, gemm.config.layout, *map(gemm.dtype, "abc")
@@ -166,7 +172,8 @@ class DispatcherLib:
     def export_json(self) -> str:
         """Our export, which has all of CK's keys, with CK's names for the kernels."""
         kernels = [(gemm.kernel.config, 0) for gemm in self._gemms]
-        document = json.loads(export_json("default", _now(), kernels))
+        signatures = list(map(_signature_of, self._gemms))
+        document = json.loads(export_json("default", _now(), kernels, signatures))
         document["metadata"] |= {"export_version": "1.0", "dispatcher_version": "1.0.0"}
         for entry, name, gemm in zip(
             document["kernels"], self.kernel_names, self._gemms, strict=True
@@ -182,6 +189,16 @@ class DispatcherLib:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self.kernel_names)})"
+
+
+def _signature_of(gemm: ConfiguredGemm) -> dict[str, Any]:
+    """What a config says and its kernel does not, as we give that with each call."""
+    config = gemm.config
+    signature: dict[str, Any] = {"dtype_c": gemm.dtype("c"), "grouped": config.variant == "grouped"}
+    if config.variant == "multi_d":
+        signature["elementwise_op"] = config.elementwise_op
+        signature["num_d_tensors"] = int(config.num_d_tensors)
+    return signature
 
 
 def _default() -> DispatcherLib:

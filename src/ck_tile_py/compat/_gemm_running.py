@@ -16,10 +16,10 @@ from .._interop import numpy_dtype
 from .._kernel import Kernel
 from .._problems import whole_number
 from .._schedules import DataParallel, Schedule, StreamK
-from ._dtypes import converted
 from ._execution import execute, failure
 from ._gemm_configs import order_of
 from ._gemm_correction import EPILOGUES, ConfiguredGemm
+from ._storage import operand
 
 OK, FAILED, NO_KERNEL = 0, -1, -2
 
@@ -107,7 +107,7 @@ def checked_sizes(M: int, N: int, K: int) -> tuple[int, int, int]:
 def _matrix(
     argument: str, array: ArrayLike, shape: tuple[int, int], dtype: str, order: str
 ) -> NDArray[Any]:
-    values = converted(argument, array, dtype)
+    values = operand(argument, array, dtype)
     if values.shape != shape:
         raise ValueError(f"{argument} has shape {values.shape}, but M, N and K make it {shape}")
     return np.asarray(values, order="C" if order == "r" else "F")
@@ -142,6 +142,8 @@ def run_gemm(
     config, out_dtype = gemm.config, out_dtype or gemm.dtype("c")
     a, b, out = _arrays(gemm, A, B, sizes, out_dtype)
     keywords: dict[str, Any] = {"out": out, "out_dtype": out_dtype}
+    if Ds is None and config.variant == "multi_d" and config.elementwise_op != "PassThrough":
+        Ds = ()
     if Ds is not None:
         if len(Ds) != config.num_d_tensors:
             raise ValueError(

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._generator.config import our_dtype_name
+from .._generator.config import BYTE_FLOATS, our_dtype_name
 from .._interop import numpy_dtype
 from ._dtypes import converted
 
-_BITS = {"bf16": np.uint16, "fp8": np.uint8}
+_BITS = {"bf16": np.uint16, **dict.fromkeys(BYTE_FLOATS, np.uint8)}
 
 
 def operand(argument: str, array: ArrayLike, dtype: str) -> NDArray[Any]:
@@ -17,7 +17,7 @@ def operand(argument: str, array: ArrayLike, dtype: str) -> NDArray[Any]:
     values = np.asarray(array)
     if dtype in _BITS and values.dtype == _BITS[dtype]:
         return values.view(numpy_dtype(dtype))
-    if values.dtype in _BITS.values():
+    if values.dtype in _BITS.values() and dtype != "int8":
         raise TypeError(
             f"{argument} has type {values.dtype}, which stands for the bits of bf16 or fp8, "
             f"but the kernel's type is {dtype}"

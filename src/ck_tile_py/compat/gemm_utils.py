@@ -176,6 +176,10 @@ class GpuMultiDGemmRunner(_Runner):
         problem: GemmProblem,
         **timing: Any,
     ) -> GemmResult:
+        if isinstance(problem, MultiDGemmProblem) and problem.num_d != len(Ds):
+            raise ValueError(
+                f"Ds has {len(Ds)} tensors, but the problem's num_d is {problem.num_d}"
+            )
         return run_gemm(self._gemm, A, B, (problem.M, problem.N, problem.K), Ds, **timing)
 
 

@@ -7,11 +7,14 @@ import click
 
 from ..._conv_problem import BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, ConvProblem
 from ..._devices import built_targets, devices
+from ..._dispatcher import Dispatcher
 from ..._errors import SimulatorLimitError
 from ..._generator.targets import CPU
 from ..._kernel import Kernel, wrap
 from ..._lookup import native_kernel
+from ..._registry import Registry, registry
 from ..._runtime import new_kernel
+from ..._schedules import Schedule
 from ..._selection import explain
 from ..ck_flags import CLASSIC_COUNT, CkCommand, Numbers, Words, flag, switch, together
 from .common import FILLS, POSITIVE, SAMPLE_FLAG, SCHEDULE_FLAGS, SIZE, common_flags, is_given
@@ -125,7 +128,18 @@ def _run(flags: Mapping[str, Any], fills: "tuple[Fill | None, Fill | None]") -> 
     )
     if flags["log"]:
         _log(trial, workload)
-    trial.run(workload, problem.schedule)
+    trial.run(workload, problem.schedule and _schedule_taken(trial, problem))
+
+
+def _schedule_taken(trial: "Trial", problem: ConvProblem) -> Schedule | None:
+    arch, kernels = trial.device.arch, registry()
+    if trial.kernel is not None:
+        named = wrap(native_kernel(trial.kernel, problem.op, arch, problem.dtype, ""))
+        kernels = Registry().add(named)
+    found = Dispatcher(kernels).explain(problem, arch, compute_units=trial.device.compute_units)
+    if found.kernel and found.schedule != problem.schedule:
+        warnings.warn(f"{found.kernel} chooses its own schedule for this problem", stacklevel=1)
+    return found.schedule
 
 
 def _classic(numbers: tuple[str, ...]) -> dict[str, Any]:
