@@ -199,7 +199,7 @@ class Planner {
     if (is_tma && params.deterministic) {
       const double steps =
           1.0 * group * ceil_div(band.queries, kernel_.tile_m) / (request_.is_masked() ? 2 : 1);
-      const double items = 1.0 * of_keys.items_per_sequence() * (p.is_packed() ? 1 : p.sequences);
+      const double items = 1.0 * of_keys.items_per_sequence() * shape_of_q(p).entries;
       int64_t& lines = of_keys.sections.fitting_bundles;
       lines = larger(lines,
                      lines_that_hide_turns(kernel_.head_dim, machine_.compute_units, items, steps));

@@ -19,13 +19,12 @@ from ._conv_kernels import VARIANTS, ConvChoice, op_of
 from ._conv_problems import ConvSizes
 from ._execution import Run, execute
 from ._own_choice import execute_own_choice
-from ._storage import operand, stored_as
+from ._storage import dtype_held, operand, stored_as
 
 
 def dtype_of(array: ArrayLike) -> str:
     """The type that suits an array best, where no config names one."""
-    dtype = np.asarray(array).dtype
-    name = "bf16" if dtype == np.uint16 else our_dtype_name(dtype)
+    name = dtype_held(np.asarray(array).dtype)
     return name if name in WIDE_DTYPES else "fp32"
 
 

@@ -12,7 +12,7 @@ from .._problems import whole_number
 from ._execution import warn
 from ._fmha_arrays import Array, Sequences, Tensor, ordered, orders, paged, table_rows
 from ._fmha_config import FmhaProblem
-from ._fmha_options import ForwardOptions, Options, has_rope, rotary_keywords
+from ._fmha_options import ForwardOptions, Options, rope_of, rotary_keywords
 from ._storage import operand
 
 API_FAMILIES = ("fwd", "splitkv", "pagedkv", "appendkv", "batch_prefill")
@@ -98,7 +98,7 @@ def forward_call(
             raise ValueError(
                 f"{name} is given, but api_family is {family!r}, not {' or '.join(families)}"
             )
-    if family != "appendkv" and has_rope(options):
+    if family != "appendkv" and rope_of(options):
         warn(
             f"rope_type has no effect in api_family {family!r}: only appendkv rotates", UserWarning
         )

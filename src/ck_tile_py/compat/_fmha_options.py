@@ -131,12 +131,12 @@ def needs_score_terms(keywords: Mapping[str, Any]) -> bool:
     )
 
 
-def has_rope(options: ForwardOptions) -> bool:
-    return _number("rope_type", options.rope_type, ROPES) != 0
+def rope_of(options: ForwardOptions) -> int:
+    return _number("rope_type", options.rope_type, ROPES)
 
 
 def rotary_keywords(options: ForwardOptions, positions: int, head_size: int) -> dict[str, Any]:
-    rope = _number("rope_type", options.rope_type, ROPES)
+    rope = rope_of(options)
     cos, sin = options.rotary_cos, options.rotary_sin
     if cos is None and sin is None:
         if not rope:

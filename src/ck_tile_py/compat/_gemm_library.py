@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from .._dispatcher import Dispatcher
 from .._errors import ConfigError, UnsupportedError
-from .._generator.config import our_dtype_name
 from .._generator.export import export_json
 from .._interop import numpy_dtype
 from .._problems import GemmProblem
@@ -23,6 +22,7 @@ from ._folders import get_build_dir, store
 from ._gemm_configs import GemmConfig, GemmKernelConfig
 from ._gemm_correction import ConfiguredGemm, configured
 from ._gemm_running import checked_sizes, run_gemm
+from ._storage import dtype_held
 
 _FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
@@ -40,13 +40,13 @@ def configured_aloud(config: GemmConfig) -> ConfiguredGemm:
 def chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int], A: Any = None) -> ConfiguredGemm:
     """The cost model's best of those like the first that suits the sizes, A's type and the GPU."""
     sizes, given = checked_sizes(*sizes), getattr(A, "dtype", None)
-    dtype = "bf16" if given == np.uint16 else our_dtype_name(given)
+    dtype = dtype_held(given)
     able = [gemm for gemm in gemms if not gemm.misfit(sizes)] or gemms[:1]
-    has_type = [any(gemm.dtype("a") == dtype for gemm in each) for each in (gemms, able)]
-    if has_type == [True, False]:
+    registered, usable = ({gemm.dtype("a") for gemm in each} for each in (gemms, able))
+    if dtype in registered - usable:
         warn(f"no {dtype} kernel takes the sizes {sizes}, so A is converted for another")
-    if len(gemms := able) == 1:
-        return gemms[0]
+    if len(able) == 1:
+        return able[0]
 
     def distance(gemm: ConfiguredGemm) -> tuple[bool, int, bool]:
         lost_bytes = getattr(given, "itemsize", 0) - numpy_dtype(gemm.dtype("a")).itemsize
@@ -56,8 +56,8 @@ def chosen(gemms: Sequence[ConfiguredGemm], sizes: Sequence[int], A: Any = None)
     def signature(gemm: ConfiguredGemm) -> tuple[str, ...]:
         return gemm.kernel.arch, gemm.config.layout, *map(gemm.dtype, "abc")
 
-    first = min(gemms, key=distance)
-    rivals = [gemm for gemm in gemms if signature(gemm) == signature(first)]
+    first = min(able, key=distance)
+    rivals = [gemm for gemm in able if signature(gemm) == signature(first)]
     arch, layout, a, b, c = signature(first)
     problem = GemmProblem(*sizes, a, layout, dtype_b=b, out_dtype=c, schedule="data_parallel")
     registry = Registry().add(gemm.kernel for gemm in rivals)

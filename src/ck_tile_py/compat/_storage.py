@@ -12,6 +12,11 @@ from ._dtypes import converted
 _BITS = {"bf16": np.uint16, **dict.fromkeys(BYTE_FLOATS, np.uint8)}
 
 
+def dtype_held(dtype: Any) -> str | None:
+    """Our name for what a script's array of this type holds."""
+    return "bf16" if dtype == np.uint16 else our_dtype_name(dtype)
+
+
 def operand(argument: str, array: ArrayLike, dtype: str) -> NDArray[Any]:
     """The array in the kernel's type."""
     values = np.asarray(array)

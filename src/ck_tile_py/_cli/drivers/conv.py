@@ -131,11 +131,13 @@ def _run(flags: Mapping[str, Any], fills: "tuple[Fill | None, Fill | None]") -> 
     trial.run(workload, problem.schedule and _schedule_taken(trial, problem))
 
 
+def _named_kernel(trial: "Trial", problem: ConvProblem) -> Kernel:
+    return wrap(native_kernel(trial.kernel, problem.op, trial.device.arch, problem.dtype, ""))
+
+
 def _schedule_taken(trial: "Trial", problem: ConvProblem) -> Schedule | None:
-    arch, kernels = trial.device.arch, registry()
-    if trial.kernel is not None:
-        named = wrap(native_kernel(trial.kernel, problem.op, arch, problem.dtype, ""))
-        kernels = Registry().add(named)
+    arch = trial.device.arch
+    kernels = registry() if trial.kernel is None else Registry().add(_named_kernel(trial, problem))
     found = Dispatcher(kernels).explain(problem, arch, compute_units=trial.device.compute_units)
     if found.kernel and found.schedule != problem.schedule:
         warnings.warn(f"{found.kernel} chooses its own schedule for this problem", stacklevel=1)
@@ -255,7 +257,7 @@ def _choose_kernel(trial: "Trial", problem: ConvProblem, flags: Mapping[str, Any
                 )
             trial.kernel = found.ranking[algo].kernel
     if flags["online"]:
-        _compile(trial, wrap(native_kernel(trial.kernel, problem.op, arch, problem.dtype, "")))
+        _compile(trial, _named_kernel(trial, problem))
 
 
 def _compile(trial: "Trial", kernel: Kernel) -> None:
