@@ -203,6 +203,9 @@ def test_on_a_gpu(direction, layout):
 
 @pytest.mark.filterwarnings("always")
 def test_the_schedule_that_ran_is_reported():
+    found = report(f"{SMALL} -split_k 2")
+    problem = "conv 2x9x11x4,6x3x3x4 fp16 schedule=split_k:2"
+    assert (found["problem"], found["status"]) == (problem, "passed")
     taken = ck_tile(f"{SMALL} -n=64 -c=64 -split_k 2 --direction bwd_weight")
     assert "split_k:2" in taken.stdout.split("schedule ")[-1] and not taken.stderr
     ignored = ck_tile(f"{SMALL} -split_k 2 --direction bwd_data --stride 2")

@@ -219,9 +219,11 @@ def test_attention_that_pytorch_would_not_fuse_may_be_viewed_and_changed_in_plac
     x = normal(2, 6, 6, 6)
     q = {"three dimensions": x[0].transpose(0, 1), "columns": x.mT}.get(form, x.transpose(1, 2))
     options = {"dropout": {"dropout_p": 0.5}, "learnt mask": {"attn_mask": x}}.get(form, {})
-    out, twin = (torch.manual_seed(0) and sdpa(q, q, q, **options) for _ in "12")
-    got = torch.autograd.grad(out.view(-1).mul_(2).sum(), x)
-    torch.testing.assert_close(got, torch.autograd.grad(2 * twin.sum(), x))
+    is_fused = form == "three dimensions" and torch.__version__ >= "2.14"
+    for attend in [sdpa] if is_fused else [F.scaled_dot_product_attention, sdpa]:
+        out, twin = (torch.manual_seed(0) and attend(q, q, q, **options) for _ in "12")
+        got = torch.autograd.grad(out.view(-1).mul_(2).sum(), x)
+        torch.testing.assert_close(got, torch.autograd.grad(2 * twin.sum(), x))
 
 
 @pytest.mark.parametrize("place", ["cpu", CUDA])
