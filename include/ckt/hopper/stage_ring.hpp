@@ -15,11 +15,11 @@ class StageRing {
   CKT_DEVICE explicit StageRing(uint32_t barriers) : barriers_(barriers) {}
 
   // For one thread, before a barrier of the whole cluster.
-  CKT_DEVICE void initialize(int consumer_warps, int producers = 1) const {
+  CKT_DEVICE void initialize(int consumers, int producers = 1) const {
     CKT_UNROLL
     for (int stage = 0; stage < kStages; ++stage) {
       full(stage).initialize(producers);
-      empty(stage).initialize(consumer_warps * kCluster);
+      empty(stage).initialize(consumers * kCluster);
     }
     arch::publish_barriers();
   }
@@ -55,6 +55,12 @@ class StageRing {
     } else {
       if (lane < kCluster) empty(stage).arrive_in_block(lane);
     }
+  }
+
+  // For stages that each lane has read itself, and not only through wgmma.
+  CKT_DEVICE void release_by_each_lane(int stage) const {
+    static_assert(kCluster == 1);
+    empty(stage).arrive();
   }
 
  private:

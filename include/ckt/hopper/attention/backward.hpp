@@ -46,7 +46,7 @@ struct AttentionBackward {
       arch::prefetch(params.q.boxes);
       arch::prefetch(params.k.boxes);
       // One lane loads the tiles, and a whole warp the statistics.
-      block.queries.initialize(kConsumerWarps, 1 + arch::kWaveSize);
+      block.queries.initialize(kConsumerWarps * arch::kWaveSize, 1 + arch::kWaveSize);
     } else if (producer == 1) {
       arch::prefetch(params.v.boxes);
       arch::prefetch(params.dout.boxes);

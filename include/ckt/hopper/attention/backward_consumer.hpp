@@ -78,7 +78,7 @@ class BackwardConsumer {
         block_.queries.wait_until_full();
         start_first_product(scores);
         arch::wgmma_wait<1>();
-        release_queries(last_stage);
+        block_.queries.release_by_each_lane(last_stage);
         send(dq);
       } else {
         block_.queries.wait_until_full();
@@ -101,7 +101,7 @@ class BackwardConsumer {
     arch::wgmma_wait<0>();
     arch::pin(dv);
     if constexpr (!kSharesKeys) arch::pin(dk);
-    release_queries(last_stage);
+    block_.queries.release_by_each_lane(last_stage);
     block_.keys.release(0, arch::thread_index() % arch::kWaveSize);
     block_.keys.advance();
     send(dq);
@@ -228,11 +228,6 @@ class BackwardConsumer {
                          gradients[s]);
     }
     arch::publish_to_copy_engine();
-  }
-
-  CKT_DEVICE void release_queries(int stage) const {
-    arch::warp_barrier();  // The other lanes have read the statistics too.
-    block_.queries.release(stage, arch::thread_index() % arch::kWaveSize);
   }
 
   CKT_DEVICE void send(DqPart& dq, int part = kDqParts - 1) {
