@@ -13,11 +13,13 @@ namespace ckt::hopper {
 template <class Sum, int kColumns, bool kIsLean>
 struct WarpEpilogue {
   static constexpr int kRows = map::kTmaStoreRows;
-  static constexpr int kPatchColumns = map::kTmaStoreColumns;
+  static constexpr int kPatchColumns = smaller(kColumns, map::kTmaStoreColumns);
+  // A narrower tile would send its neighbours' columns too, so its lanes store it.
+  static constexpr bool kFillsBox = kPatchColumns == map::kTmaStoreColumns;
   static constexpr int kPatches = ceil_div(kColumns, kPatchColumns);
   static constexpr int kPatchValues = kRows * kPatchColumns / arch::kWaveSize;
   // One patch of sums, or two of a 16-bit result.
-  static constexpr int kStagingBytes = kRows * kPatchColumns * sizeof(Sum);
+  static constexpr int kStagingBytes = kRows * map::kTmaStoreColumns * sizeof(Sum);
   static constexpr int kLineBytes = 128;
 
   using Sums = Sum[kColumns / 2];
@@ -77,6 +79,7 @@ struct WarpEpilogue {
                                 const Sums& sums, int row) {
     const map::Problem& problem = params.plan.problem;
     const auto factor = static_cast<float>(scaled(problem.alpha));
+    if constexpr (!kFillsBox) return store_pairs(problem, item, sums, factor, row + lane / 4);
     const arch::BatchCoordinates batch = coordinates_in(problem.out, item.batch);
     const int column = static_cast<int>(item.column);
     const auto send_each = [&](bool is_half) {
@@ -172,12 +175,30 @@ struct WarpEpilogue {
     }
   }
 
+  // The same way, into 16-bit rows of whole vectors.
+  CKT_DEVICE void store_pairs(const map::Problem& problem, const map::WorkItem& item,
+                              const Sums& sums, float factor, int row) const {
+    const MatrixRef& out = problem.out;
+    const int64_t column = item.column + lane % 4 * 2;
+    auto* first = static_cast<uint16_t*>(out.data) + map::offset_of(out, item.batch) + column;
+    CKT_UNROLL
+    for (int e = 0; e < kColumns / 2; e += 2) {
+      const int r = row + e / 2 % 2 * 8, c = e / 4 * 8;
+      if (r >= item.row_end || column + c >= problem.n) continue;
+      const float left = static_cast<float>(sums[e]) * factor;
+      const float right = static_cast<float>(sums[e + 1]) * factor;
+      arch::global_store(reinterpret_cast<uint32_t*>(first + r * out.row_stride + c),
+                         out.dtype == DType::fp16 ? arch::round_pair<Half>(left, right)
+                                                  : arch::round_pair<BFloat16>(left, right));
+    }
+  }
+
   CKT_DEVICE void finish_in_registers(const map::GemmPlan& plan, const map::WorkItem& item,
                                       const TensorMap& out, Sums& values, int row) {
     const map::Problem& problem = *item.problem;
     const bool is_half = problem.out.dtype == DType::fp16;
     // The copy engine stops at the matrix's edge, but not at a group's.
-    const bool by_tma = problem.store == map::TileStore::tma &&
+    const bool by_tma = kFillsBox && problem.store == map::TileStore::tma &&
                         (row + kRows <= item.row_end || item.row_end == problem.m);
     const bool activates = problem.activation != Activation::none;
     const arch::BatchCoordinates batch = coordinates_in(plan.problem.out, item.batch);

@@ -11,17 +11,20 @@ _LINE_BYTES = 128
 _STAGING_BYTES_PER_ROW = 256
 # Barriers, work items and a copy of the plan.
 _CONTROL_BYTES = 3072
-_MAX_STAGES = 12
+_MAX_STAGES = 16
 # The widest tile whose sums, and one step's products beside them, fit a lane's registers.
 _WIDEST_TWICE = 192
 # It takes two wgmmas, the first of this many columns, and two blocks that each load half of B.
 _EXTRA_WIDE, _EXTRA_WIDE_PART = 320, 192
+# These give every block some of a small B.
+_NARROW = (16, 32)
 
 
 def _free_choices(given: Mapping[str, Any]) -> Choices:
     dtype, block_scales = given["dtype"], given.get("block_scales")
     # A row-major B comes in panels of 64 columns.
-    widths: Sequence[int] = range(64, 257, 64 if given.get("layout", "rcr")[1:2] == "r" else 16)
+    has_panels = given.get("layout", "rcr")[1:2] == "r"
+    widths: Sequence[int] = range(64, 257, 64 if has_panels else 16)
     if block_scales:
         widths = [64, 128, 256]  # No part of a tile may cross a block's edge.
     elif dtype in BYTE_FLOATS:
@@ -30,6 +33,8 @@ def _free_choices(given: Mapping[str, Any]) -> Choices:
         widths = [n for n in widths if n <= 192]  # Three warpgroups have 160 registers each.
     elif given["op"] == "gemm" and ELEMENT_BYTES[dtype] == 2 and given.get("tile_m") != 64:
         widths = [*widths, _EXTRA_WIDE]
+    if given["op"] == "gemm" and not (block_scales or has_panels) and given.get("tile_m", 64) == 64:
+        widths = [*_NARROW, *widths]
     return {
         "pipeline": ["tma"],
         # wgmma transposes 16-bit operands only.
