@@ -23,10 +23,13 @@ struct OperandNeeds {
   // Plain problems have a kernel for every layout, and one that takes any strides in place. The
   // others have not, so any copy is better than none.
   bool takes_any_copy;
+  bool takes_transposed_copy;
 };
 
 Refusal fit_operand(const OperandNeeds& needs, const Lines& lines, bool& copies) {
-  if (lines.has_other_order() && !needs.takes_any_copy) return Refusal::layout;
+  if (lines.has_other_order() && !needs.takes_any_copy && !needs.takes_transposed_copy) {
+    return Refusal::layout;
+  }
   const bool by_tma = needs.style == Style::tma;
   const auto reaches = [&](int64_t pitch) {
     const double bytes = 1.0 * pitch * size_of(needs.dtype);
@@ -69,6 +72,9 @@ Candidate::Candidate(const Kernel& source) : Tiling(source) {
   }
   dtype_b = dtype_named(row.text("dtype_b"));
   block_scales = row.integer("block_scales");
+  if (dtype != DType::fp32 || !row.text("arch").starts_with("sm_")) return;
+  transposes_slowly = order_a == 'c' || order_b == 'r';
+  serves_all_layouts = !transposes_slowly && (tf32 || row.text("pipeline") == "comp_async");
 }
 
 bool Candidate::takes_types(const GemmParams& problem) const {
@@ -100,12 +106,13 @@ Fit Candidate::fit(const GemmParams& problem, const Request& request) const {
   } else {
     const bool any_copy = size_of(problem.a.dtype) == 1 || block_scales || is_packed ||
                           needs_shuffled_b || request.is_grouped();
-    fit.refusal = fit_operand({style, dtype, order_a == 'r' ? tile_m : tile_k, false, any_copy},
-                              lines_of_a(problem, order_a), fit.copies_a);
+    fit.refusal = fit_operand(
+        {style, dtype, order_a == 'r' ? tile_m : tile_k, false, any_copy, serves_all_layouts},
+        lines_of_a(problem, order_a), fit.copies_a);
     if (fit.refusal != Refusal::none) return fit;
-    fit.refusal =
-        fit_operand({style, dtype_b, order_b == 'c' ? tile_n : tile_k, needs_shuffled_b, any_copy},
-                    lines_of_b(problem, order_b), fit.copies_b);
+    fit.refusal = fit_operand({style, dtype_b, order_b == 'c' ? tile_n : tile_k, needs_shuffled_b,
+                               any_copy, serves_all_layouts},
+                              lines_of_b(problem, order_b), fit.copies_b);
     if (fit.refusal != Refusal::none) return fit;
   }
   if (problem.m == 0 || problem.n == 0 || problem.matrices() == 0) return {};

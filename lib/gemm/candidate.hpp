@@ -59,6 +59,10 @@ struct Candidate : tiled::Tiling {
   // GPU kernels
   DType dtype_b = dtype;
   bool block_scales = false;
+  // NVIDIA has no instruction that transposes fp32 on the way in. So the kernels that load straight
+  // to shared memory take a transposed copy, which a large product soon repays.
+  bool transposes_slowly = false;
+  bool serves_all_layouts = false;
 };
 
 }  // namespace ckt::gemm_detail

@@ -8,6 +8,7 @@ namespace {
 using Kind = Schedule::Kind;
 
 constexpr double kCopyLaunchSeconds = 3e-6;
+constexpr double kSlowTranspositionCost = 1.25;
 
 double copy_seconds(const Machine& machine, const Lines& lines, DType dtype) {
   // A strided read wastes most of each sector.
@@ -93,13 +94,13 @@ Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Reque
 }
 
 tiled::Shape shape_of(const Candidate& kernel, const GemmParams& problem) {
-  return {
-      .m = problem.m,
-      .k = problem.k,
-      .pitch_a = kernel.order_a == 'r' ? problem.k : problem.m,
-      .pitch_b = kernel.order_b == 'c' ? problem.k : problem.n,
-      .out_bytes = 1.0 * size_of(problem.epilogue.out.dtype),
-      .stores_plainly = only_scales(problem.epilogue) && !problem.offsets && problem.n % 8 == 0};
+  return {.m = problem.m,
+          .k = problem.k,
+          .pitch_a = kernel.order_a == 'r' ? problem.k : problem.m,
+          .pitch_b = kernel.order_b == 'c' ? problem.k : problem.n,
+          .out_bytes = 1.0 * size_of(problem.epilogue.out.dtype),
+          .stores_plainly = only_scales(problem.epilogue) && !problem.offsets && problem.n % 8 == 0,
+          .step_cost = kernel.transposes_slowly ? kSlowTranspositionCost : 1};
 }
 
 }  // namespace ckt::gemm_detail

@@ -47,7 +47,7 @@ class Planner {
       run_one(part_of_batch(given, d, 0, half));
       return run_one(part_of_batch(given, d, half, given.batch[d] - half));
     }
-    const map::ListedProblem placed = place(given, given.m);
+    const auto [placed, a, b] = place(given, given.m);
     map::TmaGemmPlan params{
         placed.maps, a_bytes_per_stage(given.m), 0, {}, tiled::blank_plan(kernel_, placed.problem)};
     map::GemmPlan& plan = params.plan;
@@ -56,6 +56,9 @@ class Planner {
       note({"offsets", given.offsets, 4, false, 1, {given.batch[0] + 1}, {given.offsets_stride}});
       const double rows = kernel_.tile_rows(given) + smaller(given.batch[0], given.m) - 1;
       return launch_groups(params, rows * kernel_.tile_columns(given));
+    }
+    if (kernel_.style == Style::tma) {
+      tiled::stop_at_edges(static_cast<Gpu&>(device_), kernel_, a, b, params);
     }
     tiled::order_tiles(plan, machine_, kernel_, given.batch[1]);
     run_tiles(params, given, static_cast<uint32_t>(tiles_per_matrix * given.matrices()));
@@ -66,7 +69,7 @@ class Planner {
     double tiles = 0;
     const int64_t tallest = std::ranges::max(problems, {}, &GemmParams::m).m;
     for (const GemmParams& problem : problems) {
-      list.push_back(place(problem, tallest));
+      list.push_back(place(problem, tallest).listed);
       tiles += 1.0 * kernel_.tile_rows(problem) * kernel_.tile_columns(problem);
     }
     const size_t bytes = list.size() * sizeof(map::ListedProblem);
@@ -80,6 +83,12 @@ class Planner {
   }
 
  private:
+  struct Placed {
+    map::ListedProblem listed;
+    Lines a;
+    Lines b;
+  };
+
   void* allocate(size_t bytes) {
     void* memory = workspaces_.emplace_back(device_, bytes, stream_).data();
     note(extent_of("workspace", memory, bytes, true));
@@ -113,7 +122,7 @@ class Planner {
   }
 
   // Copies the operands that need it, and describes the problem as the kernel then finds it.
-  map::ListedProblem place(GemmParams problem, int64_t tallest) {
+  Placed place(GemmParams problem, int64_t tallest) {
     const Fit fit = kernel_.fit(problem, request_);
     const Lines a = place_operand("a", lines_of_a(problem, kernel_.order_a), problem.a,
                                   kernel_.order_a, fit.copies_a, kernel_.dtype, false);
@@ -133,7 +142,7 @@ class Planner {
           tiled::choose_store(gpu, kernel_, placed.problem, lines_of_view(problem, out),
                               problem.offsets)};
     }
-    return placed;
+    return {placed, a, b};
   }
 
   void note_epilogue(const GemmParams& problem) {

@@ -47,12 +47,10 @@ map::TileStore tile_store_of(const Tiling& kernel, const map::Problem& problem, 
 }
 
 // A marked line leaves L2 as soon as its place is wanted, and a block that comes later reads it
-// from memory again. Blocks drift that far apart over a long sum, or if some have far less to load.
-bool keep_abreast(int64_t length, int tile, const map::Partition& partition) {
+// from memory again. Blocks drift that far apart over a long sum.
+bool keep_abreast(const map::Partition& partition) {
   constexpr uint32_t kMostSteps = 256;
-  constexpr int kFewTiles = 4;
-  const uint32_t steps = partition.whole_tiles ? partition.steps : partition.head_runs.begin(1);
-  return steps <= kMostSteps && (length % tile == 0 || length > kFewTiles * tile);
+  return (partition.whole_tiles ? partition.steps : partition.head_runs.begin(1)) <= kMostSteps;
 }
 
 }  // namespace
@@ -69,6 +67,18 @@ TensorMap map_of_a(Gpu& gpu, const Tiling& kernel, const Lines& a, int lines_per
 TensorMap map_of_b(Gpu& gpu, const Tiling& kernel, const Lines& b) {
   const int lines = kernel.order_b == 'c' ? kernel.tile_n : kernel.tile_k;
   return encode(gpu, b, lines / kernel.cluster_m, kernel.tf32);
+}
+
+void stop_at_edges(Gpu& gpu, const Tiling& kernel, const Lines& a, const Lines& b,
+                   map::TmaGemmPlan& params) {
+  const int m = params.plan.problem.m, n = params.plan.problem.n;
+  const bool box_is_all_of_a = m <= kernel.tile_m && kernel.order_a == 'r' && kernel.cluster_m == 1;
+  params.stops_at_edges = (m % params.plan.tile_m && !box_is_all_of_a) || n % params.plan.tile_n;
+  const int rows = m % kernel.tile_m, columns = n % (kernel.tile_n / kernel.cluster_m);
+  if (kernel.order_a == 'r' && rows && m > kernel.tile_m) {
+    params.edge_of_a = encode(gpu, a, rows, kernel.tf32);
+  }
+  if (kernel.order_b == 'c' && columns) params.edge_of_b = encode(gpu, b, columns, kernel.tf32);
 }
 
 TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, const Lines& out,
@@ -95,7 +105,7 @@ void choose_cache_policies(const Tiling& kernel, map::TmaGemmPlan& params) {
   // Two tiles of a row are nearly always in one round, but a large result would push A out.
   const bool is_narrow = problem.n <= 2 * plan.tile_n && problem.n <= problem.k;
   const auto read_together = [&](int64_t length, int tile) {
-    return length <= tile || keep_abreast(length, tile, plan.partition);
+    return length <= tile || keep_abreast(plan.partition);
   };
   params.reads_a_once =
       (is_one_round || is_narrow) && read_together(problem.n, plan.tile_n) && is_short(problem.m);

@@ -16,6 +16,8 @@ constexpr double kClusterSeconds = 0.5e-6;
 constexpr double kReduceSeconds = 2.2e-6;
 constexpr double kSecondsPerSplit = 0.05e-6;
 constexpr double kLoadLatencyClocks = 1200;
+// Hopper's barriers and its issuing of loads and products take this long, however small the tile.
+constexpr double kLeastTmaStepClocks = 180;
 constexpr double kItemClocks = 500;
 constexpr double kLdsBytesPerClock = 140;
 constexpr double kStoreBytesPerClock = 27;
@@ -87,7 +89,8 @@ double step_clocks(const Machine& machine, const Tiling& kernel, const Shape& sh
   const bool refills_late = by_tma && ((kernel.steps_in_flight < 3 && kernel.tile_n <= 256) ||
                                        (kernel.cluster_m > 1 && is_byte_float(kernel.dtype)));
   const double exposed = by_tma || kernel.takes_turns ? kExposedLoads : kExposedWaveLoads;
-  return overlapped(std::max(matrix, lds), loads, exposed) * (refills_late ? kLateRefillCost : 1) *
+  const double busiest = std::max({matrix, lds, by_tma ? kLeastTmaStepClocks : 0});
+  return overlapped(busiest, loads, exposed) * (refills_late ? kLateRefillCost : 1) *
          shape.step_cost;
 }
 

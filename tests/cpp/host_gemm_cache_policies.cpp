@@ -40,5 +40,5 @@ TEST(what_blocks_share_stays_if_they_would_drift_apart) {
   CHECK(marked(1024, 1024, 32768, 128, 2) == "ab");
   CHECK(marked(16, 4096, 20000, 64) == "b");
   CHECK(marked(128, 3072, 3072, 64) == "ab");
-  CHECK(marked(80, 3072, 3072, 64) == "a");
+  CHECK(marked(80, 3072, 3072, 64) == "ab");
 }

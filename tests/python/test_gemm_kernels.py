@@ -87,6 +87,9 @@ def exercise(device, kernel, dtype, layout):
     depth = ran.config.tile_k or 32
     for steps in (1, 2, 3, 4, 15):
         check(3 * vector, 5 * vector, steps * depth - vector * (steps % 2 and depth > vector))
+    if ran.config.pipeline == "tma":
+        # Loads stop at the edges: here within the second block's rows, and its share of b.
+        check(4 * ran.config.tile_m - vector, 2 * ran.config.tile_n - vector, 2 * depth)
     for activation in (None, "silu"):
         fused = {"bias": placed(draw((264,), floats)), "alpha": 0.5, "activation": activation}
         check(72, 264, 40, out=nans((72, 264), floats), **fused)
@@ -148,6 +151,16 @@ def test_built_in_kernel(device, kernel):
             ck.gemm(*operands(8, 8, 8, config.dtype), kernel=kernel)
         pytest.skip(f"this processor lacks {config.isa}")
     assert exercise(device, kernel, config.dtype, config.layout) == kernel
+
+
+def takes_any_layout(config):
+    return config.dtype == "fp32" and config.pipeline in ("tma", "comp_async")
+
+
+@pytest.mark.parametrize("layout", ["rrr", "crr", "ccr"])
+@pytest.mark.parametrize(("device", "kernel"), built_in("gpu", takes_any_layout))
+def test_fp32_kernels_of_one_layout_take_transposed_copies(device, kernel, layout):
+    assert exercise(device, kernel, "fp32", layout) == kernel
 
 
 LOOPS = [

@@ -53,10 +53,25 @@ def test_tiles_follow_the_shape_and_the_compute_units(arch):
     assert area(1024, 1024, 4096, compute_units=8) > area(1024, 1024, 4096, compute_units=512)
 
 
-def test_tf32_is_chosen_only_when_allowed():
+@pytest.mark.parametrize("layout", ["rcr", "rrr", "crr", "ccr"])
+def test_tf32_is_chosen_only_when_allowed(layout):
     for allowed in (False, True):
-        problem = ck.GemmProblem(4096, 4096, 4096, "fp32", allow_tf32=allowed)
+        problem = ck.GemmProblem(4096, 4096, 4096, "fp32", layout, allow_tf32=allowed)
         assert bool(ck.select(problem, "sm_90").config.tf32) == allowed
+
+
+def test_nvidia_transposes_fp32_only_for_a_product_that_repays_the_copy():
+    def layout_for(m):
+        return ck.select(ck.GemmProblem(m, 4096, 4096, "fp32", "rrr"), "sm_90").config.layout
+
+    assert (layout_for(4096), layout_for(8)) == ("rcr", "rrr")
+
+
+def test_a_few_rows_by_a_small_weight_take_narrow_tiles():
+    def width_for(n):
+        return ck.select(ck.GemmProblem(8, n, 2048, "bf16"), "sm_90").config.tile_n
+
+    assert width_for(2048) == 32 < width_for(16384)
 
 
 def test_one_problem_has_one_form():

@@ -113,10 +113,9 @@ template <class T, class TB, int N, bool kTransposeA, bool kTransposeB>
 CKT_DEVICE void wgmma(SumOf<T> (&sums)[N / 2], uint32_t of_a, uint32_t of_b, bool accumulate) {
   const uint64_t a = whole_descriptor(of_a);
   const uint64_t b = whole_descriptor(of_b);
-  static_assert(N % 16 == 0 && N <= 256);
+  static_assert(N % 16 == 0 && N >= 32 && N <= 256);
   static_assert(!kSameType<T, Fp8Fnuz> && !kSameType<T, Bf8Fnuz>);
   static_assert(sizeof(T) == 2 || !(kTransposeA || kTransposeB));
-  CKT_WGMMA_OF_WIDTH(16, "%8, %9", "%10", ", %11, %12")
   CKT_WGMMA_OF_WIDTH(32, "%16, %17", "%18", ", %19, %20")
   CKT_WGMMA_OF_WIDTH(48, "%24, %25", "%26", ", %27, %28")
   CKT_WGMMA_OF_WIDTH(64, "%32, %33", "%34", ", %35, %36")

@@ -84,6 +84,7 @@ struct Gemm {
       *reinterpret_cast<Array<float, 2>*>(lds.base + kScaleOffset) = {
           value(params.tensor_scales[0]), value(params.tensor_scales[1])};
     }
+    if (warp == kProducerWarp + 3 && arch::elect_one()) Matrices<Config>::prefetch_edges(params);
     arch::wait_at_block_barrier<kAllReady, Config::threads - arch::kWaveSize>();
     if (params.plan.partition.shared_tiles) arch::let_next_kernel_start();
     if constexpr (kCluster > 1) arch::wait_at_cluster_barrier();

@@ -19,7 +19,9 @@ class MainLoop {
   // Where a tile is wider than a wgmma, these follow the first part. They start on a panel.
   static constexpr int kFurtherColumns = Config::tile_n % kPartColumns;
   // A lone warpgroup has no other to multiply while it adds, but registers for a second step.
-  static constexpr bool kAddsUnderNextStep = Config::tile_m == 64 && Config::tile_n <= 128;
+  // With block scales, ptxas may then serialise wgmma.
+  static constexpr bool kAddsUnderNextStep =
+      kSumsEachStep && !Config::block_scales && Config::tile_m == 64 && Config::tile_n <= 128;
 
  public:
   using A = TmaOperand<T, Config::tile_m, Config::transposed_a, 1>;
@@ -47,16 +49,11 @@ class MainLoop {
   CKT_DEVICE void multiply(Sums& sums, const map::WorkItem& item, int row) {
     const int k_begin = arch::uniform(static_cast<int>(item.k_begin));
     const int k_end = arch::uniform(static_cast<int>(item.k_end));
-    if constexpr (kSumsEachStep) {
+    if constexpr (kAddsUnderNextStep) {
+      sum_under_next_step(sums, k_begin, k_end);
+    } else if constexpr (kSumsEachStep) {
       using Scales = Conditional<Config::block_scales, BlockScales<kParts, kPartColumns>, NoScales>;
-      const Scales scales(item, row + lane_ / 4);
-      CKT_UNROLL
-      for (Sum& sum : sums) sum = 0;
-      if constexpr (kAddsUnderNextStep) {
-        sum_under_next_step(sums, scales, k_begin, k_end);
-      } else {
-        sum_each_step(sums, scales, k_begin, k_end);
-      }
+      sum_each_step(sums, Scales(item, row + lane_ / 4), k_begin, k_end);
     } else {
       sum_in_matrix_unit(sums, k_begin, k_end);
     }
@@ -70,8 +67,8 @@ class MainLoop {
     return shift;
   }
 
-  template <class Values>
-  CKT_DEVICE void start(Values& products, uint32_t shift, int part, bool accumulates) const {
+  template <class Products>
+  CKT_DEVICE void start(Products& products, uint32_t shift, int part, bool accumulates) const {
     const uint32_t b = first_b_ + shift + part * (kPartColumns * map::kTmaRowBytes / 16);
     arch::wgmma_begin();
     CKT_UNROLL
@@ -118,22 +115,13 @@ class MainLoop {
     ring_.release(previous, lane_);
   }
 
-  using Products = SumOf<T>[kPartColumns / 2];
-
-  template <class Factors>
-  CKT_DEVICE static void add(Sums& sums, const Products& products, const Factors& factors,
-                             int part) {
-    constexpr int kValues = kPartColumns / 2;
-    CKT_UNROLL
-    for (int e = 0; e < kValues; ++e) {
-      sums[part * kValues + e] += factors.of(e / 2 % 2, part) * static_cast<float>(products[e]);
-    }
-  }
-
   // While one warpgroup adds, the other's products keep the matrix unit busy.
   template <class Scales>
   CKT_DEVICE void sum_each_step(Sums& sums, const Scales& scales, int k, int k_end) {
-    Products products = {};
+    constexpr int kValues = kPartColumns / 2;
+    SumOf<T> products[kValues] = {};
+    CKT_UNROLL
+    for (Sum& sum : sums) sum = 0;
     auto coming = scales.load(k);
     CKT_KEEP_ROLLED
     do {
@@ -146,35 +134,37 @@ class MainLoop {
         arch::wgmma_wait<0>();
         arch::pin(products);
         if (part == kParts - 1) ring_.release(ring_.stage(), lane_);
-        add(sums, products, factors, part);
+        CKT_UNROLL
+        for (int e = 0; e < kValues; ++e) {
+          sums[part * kValues + e] += factors.of(e / 2 % 2, part) * static_cast<float>(products[e]);
+        }
       }
       ring_.advance();
     } while ((k += A::kDepth) < k_end);
   }
 
-  template <class Scales>
-  CKT_DEVICE void sum_under_next_step(Sums& sums, const Scales& scales, int k, int k_end) {
-    Products even = {}, odd = {};
-    auto factors = scales.load(k);
+  CKT_DEVICE void sum_under_next_step(Sums& sums, int k, int k_end) {
+    Sums even = {}, odd = {};
+    CKT_UNROLL
+    for (Sum& sum : sums) sum = 0;
     // `running` is in flight. Gives whether `next` now is.
-    const auto step = [&](Products& running, Products& next) {
+    const auto step = [&](Sums& running, Sums& next) {
       const int stage = ring_.stage();
-      const auto finish = [&] {
+      const auto add = [&] {
         arch::pin(running);
         ring_.release(stage, lane_);
-        add(sums, running, factors, 0);
+        CKT_UNROLL
+        for (int e = 0; e < Config::tile_n / 2; ++e) sums[e] += running[e];
       };
       ring_.advance();
       if ((k += A::kDepth) >= k_end) {
         arch::wgmma_wait<0>();
-        finish();
+        add();
         return false;
       }
-      const auto coming = scales.load(k);
       start(next, await_stage(), 0, false);
       arch::wgmma_wait<1>();
-      finish();
-      factors = coming;
+      add();
       return true;
     };
     start(even, await_stage(), 0, false);

@@ -28,6 +28,15 @@ struct Matrices {
   }
   static_assert(offsetof(map::ListedProblem, problem) == sizeof(map::TensorMaps));
 
+  CKT_DEVICE static void prefetch_edges(const Params& params) {
+    if (!CKT_RARELY(params.stops_at_edges)) return;
+    const uint32_t m = params.plan.problem.m, n = params.plan.problem.n;
+    if (!Config::transposed_a && m > Config::tile_m && m % Config::tile_m) {
+      arch::prefetch(params.edge_of_a);
+    }
+    if (!Config::transposed_b && n % (Config::tile_n / kCluster)) arch::prefetch(params.edge_of_b);
+  }
+
   CKT_DEVICE static void load(const Params& params, const map::WorkItem& item, Ring& ring,
                               uint32_t stages) {
     const map::GemmPlan& plan = params.plan;
@@ -41,16 +50,27 @@ struct Matrices {
     const arch::BatchCoordinates of_a = coordinates_in(plan.problem.a, item.batch);
     const arch::BatchCoordinates of_b = coordinates_in(plan.problem.b, item.batch);
     const int column = static_cast<int>(item.column);
+    int rows = params.a_bytes_per_stage / map::kTmaRowBytes, columns = Config::tile_n;
+    const TensorMap *map_of_a = &maps.a, *map_of_b = &maps.b;
+    if (CKT_RARELY(params.stops_at_edges)) {
+      rows = larger(smaller(rows, static_cast<int>(plan.problem.m) - row), 0);
+      columns = smaller(columns, static_cast<int>(plan.problem.n) - column);
+      // The first tile's box is as short as A.
+      if (row > 0 && A::cuts_box(rows, rank)) map_of_a = &params.edge_of_a;
+      if (B::cuts_box(columns, rank)) map_of_b = &params.edge_of_b;
+    }
+    const uint32_t bytes = A::bytes_of(rows) + B::bytes_of(columns);
     const int k_end = static_cast<int>(item.k_end);
     int k = static_cast<int>(item.k_begin);
     CKT_KEEP_ROLLED
     do {
       ring.wait_until_free();
-      const arch::TransactionBarrier barrier = ring.expect(params.a_bytes_per_stage + B::kBytes);
+      const arch::TransactionBarrier barrier = ring.expect(bytes);
       const uint32_t stage = stages + ring.stage() * Loop::kStageBytes;
-      A::load(maps.a, row, k, of_a, rank, stage, barrier, arch::CachePolicy(params.reads_a_once));
-      B::load(maps.b, column, k, of_b, rank, stage + A::kBytes, barrier,
-              arch::CachePolicy(params.reads_b_once));
+      A::load(*map_of_a, row, k, of_a, rank, stage, barrier, arch::CachePolicy(params.reads_a_once),
+              rows);
+      B::load(*map_of_b, column, k, of_b, rank, stage + A::kBytes, barrier,
+              arch::CachePolicy(params.reads_b_once), columns);
       ring.advance();
     } while ((k += A::kDepth) < k_end);
   }

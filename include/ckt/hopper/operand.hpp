@@ -24,18 +24,30 @@ struct TmaOperand {
   // A wgmma takes 32 bytes of depth.
   static constexpr int kSlices = map::kTmaRowBytes / 32;
 
+  // What arrives if only the first `rows` are loaded.
+  CKT_DEVICE static uint32_t bytes_of(int rows) {
+    return (kTransposed ? round_up(rows, kDepth) : rows) * map::kTmaRowBytes;
+  }
+
+  // Whether they end within this block's box.
+  CKT_DEVICE static bool cuts_box(int rows, int rank) {
+    return !kTransposed && rows < first_line_of(rank) + kBoxLines;
+  }
+
   CKT_DEVICE static void load(const TensorMap& map, int row, int depth,
                               arch::BatchCoordinates batch, int rank, uint32_t tile,
-                              arch::TransactionBarrier barrier, arch::CachePolicy policy) {
-    const int first_line = kSharers == 1 ? 0 : rank * ((kTransposed ? kDepth : kRows) / kSharers);
+                              arch::TransactionBarrier barrier, arch::CachePolicy policy,
+                              int rows = kRows) {
+    const int first_line = first_line_of(rank);
     tile += first_line * map::kTmaRowBytes;
     if constexpr (kTransposed) {
       CKT_UNROLL
       for (int panel = 0; panel < kRows / kDepth; ++panel) {
+        if (panel * kDepth >= rows) break;
         arch::tma_load<kSharers>(map, row + panel * kDepth, depth + first_line, batch,
                                  tile + panel * kPanelBytes, barrier, policy);
       }
-    } else {
+    } else if (rows == kRows || first_line < rows) {
       arch::tma_load<kSharers>(map, depth, row + first_line, batch, tile, barrier, policy);
     }
   }
@@ -48,6 +60,11 @@ struct TmaOperand {
   CKT_DEVICE static uint32_t slice(uint32_t descriptor, int index) {
     return descriptor + index * (kTransposed ? kPanelBytes : map::kTmaRowBytes) / kSlices / 16;
   }
+
+ private:
+  static constexpr int kBoxLines = (kTransposed ? kDepth : kRows) / kSharers;
+
+  CKT_DEVICE static int first_line_of(int rank) { return kSharers == 1 ? 0 : rank * kBoxLines; }
 };
 
 }  // namespace ckt::hopper

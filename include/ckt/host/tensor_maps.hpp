@@ -14,6 +14,10 @@ int lines_of_a_per_stage(const Tiling& kernel, int64_t m);
 TensorMap map_of_a(Gpu& gpu, const Tiling& kernel, const Lines& a, int lines_per_stage);
 TensorMap map_of_b(Gpu& gpu, const Tiling& kernel, const Lines& b);
 
+// Sets `stops_at_edges` and its maps, if A or B ends within a tile. Not for groups.
+void stop_at_edges(Gpu& gpu, const Tiling& kernel, const Lines& a, const Lines& b,
+                   map::TmaGemmPlan& params);
+
 // Sets `problem.store`, and gives the result's map if that way needs one.
 TensorMap choose_store(Gpu& gpu, const Tiling& kernel, map::Problem& problem, const Lines& out,
                        bool has_offsets = false);

@@ -123,6 +123,11 @@ struct TmaGemmPlan {
   // See arch::CachePolicy.
   uint32_t reads_a_once = false;
   uint32_t reads_b_once = false;
+  // Whether loads stop where A and B do. What a stage holds beyond gives sums that are dropped.
+  // Where that cuts a box of lines along the depth, these maps have the shorter box.
+  uint32_t stops_at_edges = false;
+  TensorMap edge_of_a = {};
+  TensorMap edge_of_b = {};
 };
 
 // What the planner's tensor maps and the kernel agree on.
