@@ -14,6 +14,9 @@ constexpr int64_t kIndexLimit = int64_t{1} << 31;
 // Leaves room for a cluster's tile past the edge.
 constexpr int64_t kTmaSizeLimit = kIndexLimit - 1024;
 constexpr int64_t kTmaPitchLimit = int64_t{1} << 40;
+// Another kernel reads the operand in place, and a call must not run out of memory for speed's
+// sake.
+constexpr double kMostTransposedBytes = 0x1p30;
 
 struct OperandNeeds {
   Style style;
@@ -27,8 +30,9 @@ struct OperandNeeds {
 };
 
 Refusal fit_operand(const OperandNeeds& needs, const Lines& lines, bool& copies) {
-  if (lines.has_other_order() && !needs.takes_any_copy && !needs.takes_transposed_copy) {
-    return Refusal::layout;
+  if (lines.has_other_order() && !needs.takes_any_copy) {
+    if (!needs.takes_transposed_copy) return Refusal::layout;
+    if (lines.padded_bytes() > kMostTransposedBytes) return Refusal::transposition_too_large;
   }
   const bool by_tma = needs.style == Style::tma;
   const auto reaches = [&](int64_t pitch) {
@@ -151,6 +155,8 @@ std::string Candidate::explain(Refusal refusal, const GemmParams& problem) const
       return "the lines of one tile lie further apart than its offsets reach";
     case Refusal::copy_too_large:
       return "it needs an aligned copy of an operand, over 256 MiB and twice the operand's size";
+    case Refusal::transposition_too_large:
+      return "it needs a transposed copy of an operand, over 1 GiB";
     case Refusal::none:
       break;
   }

@@ -32,6 +32,7 @@ enum class Refusal {
   too_large,
   pitch,
   copy_too_large,
+  transposition_too_large,
 };
 
 // How a kernel would take a problem. An operand that it cannot read in place is copied first.

@@ -73,14 +73,12 @@ Evaluation evaluate(const Machine& machine, const Candidate& kernel, const Reque
     const Fit fit = kernel.fit(problem, request);
     if (fit.refusal != Refusal::none) return {fit.refusal, &problem};
     evaluation.copies += fit.copies_a + fit.copies_b;
-    if (fit.copies_a) {
-      evaluation.seconds +=
-          copy_seconds(machine, lines_of_a(problem, kernel.order_a), kernel.dtype);
-    }
-    if (fit.copies_b) {
-      evaluation.seconds +=
-          copy_seconds(machine, lines_of_b(problem, kernel.order_b), kernel.dtype);
-    }
+    const auto add_copy = [&](const Lines& lines) {
+      evaluation.seconds += copy_seconds(machine, lines, kernel.dtype);
+      evaluation.transposes |= kernel.style != Style::gather && lines.has_other_order();
+    };
+    if (fit.copies_a) add_copy(lines_of_a(problem, kernel.order_a));
+    if (fit.copies_b) add_copy(lines_of_b(problem, kernel.order_b));
   }
   if (kernel.style == Style::cpu) {
     evaluation.schedule = cpu_schedule(kernel, request);

@@ -9,8 +9,9 @@ namespace ckt::gemm_detail {
 struct Evaluation {
   Refusal refusal = Refusal::none;
   const GemmParams* refused = nullptr;
-  int copies = 0;          // Of operands.
-  Schedule schedule = {};  // The request's own, or the best if that is automatic.
+  int copies = 0;           // Of operands.
+  bool transposes = false;  // One of those.
+  Schedule schedule = {};   // The request's own, or the best if that is automatic.
   double seconds = 0;
 };
 

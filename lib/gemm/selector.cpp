@@ -95,7 +95,9 @@ class Selector::GemmJudge final : public Judge {
     if (widens_needlessly(candidate)) {
       return "it would widen the operands, and a kernel of their own type can serve";
     }
-    const std::string purpose = candidate.dtype == type_of_a() ? "align" : "widen";
+    const std::string purpose = candidate.dtype != type_of_a() ? "widen"
+                                : evaluation.transposes        ? "transpose"
+                                                               : "align";
     return evaluation.copies >= 2   ? "copies both operands to " + purpose + " them"
            : evaluation.copies == 1 ? "copies one operand to " + purpose + " it"
                                     : "";

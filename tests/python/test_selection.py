@@ -67,6 +67,27 @@ def test_nvidia_transposes_fp32_only_for_a_product_that_repays_the_copy():
     assert (layout_for(4096), layout_for(8)) == ("rcr", "rrr")
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_transposed_copy_is_explained_and_has_a_limit(tf32):
+    def explained(n):
+        return ck.explain(ck.GemmProblem(8192, n, 16384, "fp32", "rrr", allow_tf32=tf32), "sm_90")
+
+    assert explained(16384).ranking[0].remark == "copies one operand to transpose it"
+    beyond = explained(16388)
+    assert not any(each.remark for each in beyond.ranking)
+    assert any(
+        "transposed copy of an operand, over 1 GiB" in each.reason for each in beyond.refused
+    )
+
+
+def test_the_narrow_tile_is_hoppers_own_only_on_request():
+    def pipeline_of(**fields):
+        config = ck.KernelConfig(arch="sm_90", dtype="fp16", tile_m=64, tile_n=32, **fields)
+        return config.resolve()[0].pipeline
+
+    assert (pipeline_of(), pipeline_of(pipeline="tma")) == ("compv4", "tma")
+
+
 def test_a_few_rows_by_a_small_weight_take_narrow_tiles():
     def width_for(n):
         return ck.select(ck.GemmProblem(8, n, 2048, "bf16"), "sm_90").config.tile_n

@@ -30,7 +30,7 @@ from .recipe import Choices, Problem, Recipe, one_of
 from .targets import CPU, canonical_arch, gpu_targets
 from .tma_attention import RoundDq, TmaAttention, TmaAttentionBackward
 from .tma_conv import TmaConv
-from .tma_gemm import TmaGemm
+from .tma_gemm import NARROW_TILE_N, TmaGemm
 from .wave_attention import WaveAttention
 from .wave_attention_backward import Dbias, WaveAttentionBackward
 from .wave_conv import WaveConv
@@ -186,6 +186,8 @@ def kinds_of(given: Mapping[str, Any]) -> list[Kind]:
         suits_tma = given.get("pipeline", "tma") == "tma"
     elif given["dtype"] == "fp32":
         return [WaveGemm]  # Nobody gets tf32 without asking for it.
+    elif given.get("tile_n") == NARROW_TILE_N:
+        suits_tma = False  # Stored configs of this width mean the wave kernel.
     else:
         # Hopper's own kernel is the default wherever the other fields allow it.
         suits_tma = given.keys() <= fields_of(TmaGemm) - {"pipeline"} and not any(

@@ -17,7 +17,7 @@ _WIDEST_TWICE = 192
 # It takes two wgmmas, the first of this many columns, and two blocks that each load half of B.
 _EXTRA_WIDE, _EXTRA_WIDE_PART = 320, 192
 # It spreads a small B over more blocks. A narrower one gains nothing: its steps take as long.
-_NARROW = 32
+NARROW_TILE_N = 32
 
 
 def _free_choices(given: Mapping[str, Any]) -> Choices:
@@ -34,7 +34,7 @@ def _free_choices(given: Mapping[str, Any]) -> Choices:
     elif given["op"] == "gemm" and ELEMENT_BYTES[dtype] == 2 and given.get("tile_m") != 64:
         widths = [*widths, _EXTRA_WIDE]
     if given["op"] == "gemm" and not (block_scales or has_panels) and given.get("tile_m", 64) == 64:
-        widths = [_NARROW, *widths]
+        widths = [NARROW_TILE_N, *widths]
     return {
         "pipeline": ["tma"],
         # wgmma transposes 16-bit operands only.
