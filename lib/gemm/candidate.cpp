@@ -14,8 +14,7 @@ constexpr int64_t kIndexLimit = int64_t{1} << 31;
 // Leaves room for a cluster's tile past the edge.
 constexpr int64_t kTmaSizeLimit = kIndexLimit - 1024;
 constexpr int64_t kTmaPitchLimit = int64_t{1} << 40;
-// Another kernel reads the operand in place, and a call must not run out of memory for speed's
-// sake.
+// Another kernel reads the operand in place, so speed alone does not justify more workspace.
 constexpr double kMostTransposedBytes = 0x1p30;
 
 struct OperandNeeds {

@@ -8,6 +8,7 @@ namespace {
 using Kind = Schedule::Kind;
 
 constexpr double kCopyLaunchSeconds = 3e-6;
+// On an H200 such kernels took 1.13 times as long at 4096³, and up to 1.7 times at 1024³.
 constexpr double kSlowTranspositionCost = 1.25;
 
 double copy_seconds(const Machine& machine, const Lines& lines, DType dtype) {

@@ -104,13 +104,11 @@ void choose_cache_policies(const Tiling& kernel, map::TmaGemmPlan& params) {
   const bool is_one_round = units <= plan.workers;
   // Two tiles of a row are nearly always in one round, but a large result would push A out.
   const bool is_narrow = problem.n <= 2 * plan.tile_n && problem.n <= problem.k;
-  const auto read_together = [&](int64_t length, int tile) {
-    return length <= tile || keep_abreast(plan.partition);
-  };
-  params.reads_a_once =
-      (is_one_round || is_narrow) && read_together(problem.n, plan.tile_n) && is_short(problem.m);
-  params.reads_b_once = (is_one_round || problem.m <= plan.tile_m) &&
-                        read_together(problem.m, plan.tile_m) && is_short(problem.n);
+  const bool are_abreast = keep_abreast(plan.partition);
+  params.reads_a_once = (is_one_round || is_narrow) && (problem.n <= plan.tile_n || are_abreast) &&
+                        is_short(problem.m);
+  params.reads_b_once =
+      (problem.m <= plan.tile_m || (is_one_round && are_abreast)) && is_short(problem.n);
 }
 
 void shorten_epilogue(map::TmaGemmPlan& params) {
